@@ -1,0 +1,1 @@
+"""Files to AnnData: reading, checks, priors, transforms, splits and data modules."""

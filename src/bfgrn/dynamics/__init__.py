@@ -1,0 +1,1 @@
+"""Systems of equations, tissues and solvers. Nothing trains here."""

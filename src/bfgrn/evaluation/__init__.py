@@ -1,0 +1,1 @@
+"""Metrics, baselines, controls and intervals."""

@@ -1,0 +1,20 @@
+"""Every AnnData key that the package writes."""
+
+# obs: the key columns of the input under fixed names, whatever the user called them
+TIME = "bfgrn_time"
+SERIES = "bfgrn_series"
+CELL = "bfgrn_cell"
+GIVEN_LABEL = "bfgrn_given_label"
+CONDITION = "bfgrn_condition"
+KNOCKOUT = "bfgrn_knockout"
+GROUP = "bfgrn_group"
+GIVEN_SPLIT = "bfgrn_given_split"
+
+# obs, obsm and layers of predictions
+LABEL = "bfgrn_label"
+SPLIT = "bfgrn_split"
+PROBABILITIES = "bfgrn_probabilities"
+IMPUTED = "bfgrn_imputed"
+
+# uns of simulated data
+TRUE_PARAMETERS = "parameters"

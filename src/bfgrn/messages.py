@@ -1,0 +1,70 @@
+"""What the program tells its user: mistakes, and findings about the input."""
+
+import difflib
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+log = logging.getLogger("bfgrn")
+
+
+class BfgrnError(ValueError):
+    """A problem the user can fix. The text says what was seen, what was expected and what to change."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that was read, matched or assumed."""
+
+    text: str
+    is_warning: bool = False
+
+    def __str__(self) -> str:
+        return f"Warning: {self.text}" if self.is_warning else self.text
+
+
+_findings: ContextVar[list[Finding] | None] = ContextVar("findings", default=None)
+
+
+def note(text: str) -> None:
+    """Print a finding, and keep it for `check` and the report."""
+    _record(Finding(text))
+
+
+def warn(text: str) -> None:
+    """Like `note`, for a finding that may change what the user concludes."""
+    _record(Finding(text, is_warning=True))
+
+
+def _record(finding: Finding) -> None:
+    log.log(logging.WARNING if finding.is_warning else logging.INFO, "%s", finding)
+    if (findings := _findings.get()) is not None:
+        findings.append(finding)
+
+
+@contextmanager
+def collect_findings() -> Iterator[list[Finding]]:
+    """Gather every `note` and `warn` made inside the block."""
+    findings: list[Finding] = []
+    token = _findings.set(findings)
+    try:
+        yield findings
+    finally:
+        _findings.reset(token)
+
+
+def listed(names: Iterable[object], most: int = 8) -> str:
+    """Join names for a message, cutting a long list short."""
+    texts = [str(name) for name in names]
+    rest = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest of `choices`, or lists them."""
+    by_case = {str(choice).casefold(): str(choice) for choice in choices}
+    if nearest := difflib.get_close_matches(name.casefold(), by_case, n=1):
+        return f"Did you mean '{by_case[nearest[0]]}'?"
+    return f"The choices are: {listed(by_case.values(), 20) or 'none'}."

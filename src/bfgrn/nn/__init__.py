@@ -1,0 +1,1 @@
+"""Networks and optimisers in plain torch."""

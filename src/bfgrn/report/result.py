@@ -1,0 +1,27 @@
+"""What a command found, before any of it is written down."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from bfgrn.messages import Finding
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+
+@dataclass
+class Result:
+    """The verdict, numbers, tables and figures of one command."""
+
+    verdict: list[str] = field(default_factory=list)  # sentences; the one that matters most comes first
+    trusted: bool = True  # false when the verdict leads with a reason not to rely on the result
+    metrics: dict[str, float] = field(default_factory=dict)
+    tables: dict[str, DataFrame] = field(default_factory=dict)  # by file name; the index is not written
+    figures: dict[str, Callable[[], Figure]] = field(default_factory=dict)  # by title; drawn on demand
+    arrays: dict[str, AnnData] = field(default_factory=dict)  # by file name, such as predictions.h5ad
+    findings: list[Finding] = field(default_factory=list)  # filled in by the command, from note and warn

@@ -1,0 +1,1 @@
+"""The commands, the one training path, run folders and saved models."""

@@ -1,0 +1,47 @@
+"""What every group of settings is built from."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+from annotated_types import Ge, Gt, Lt
+
+Count = Annotated[int, Ge(1)]
+Positive = Annotated[float, Gt(0)]
+NonNegative = Annotated[float, Ge(0)]
+Fraction = Annotated[float, Ge(0), Lt(1)]
+
+
+@dataclass(kw_only=True)
+class Section:
+    """A group of settings. Types and ranges are checked by `resolve`, and unknown keys refused."""
+
+    __pydantic_config__: ClassVar[dict[str, Any]] = {
+        "extra": "forbid",
+        "coerce_numbers_to_str": True,
+        "allow_inf_nan": False,
+    }
+
+
+@dataclass(kw_only=True)
+class TaskSettings(Section):
+    """The `task.*` keys: those that hold whichever model is chosen."""
+
+    name: str
+
+
+@dataclass(kw_only=True)
+class ModelSettings(Section):
+    """The `model.*` keys."""
+
+    name: str
+    epochs: ClassVar[int]  # stands in where trainer.max_epochs is not given
+
+
+@dataclass(frozen=True)
+class TaskSpec:
+    """All that is known of a task before torch is imported."""
+
+    question: str  # one line for --help
+    task: TaskSettings
+    models: list[ModelSettings]  # the first is the default
+    module: str  # "package.module:Class" of the Task; only ever read from here, never from a file

@@ -1,0 +1,92 @@
+"""Turn plain values, from Hydra, Python or a saved model, into checked settings."""
+
+import dataclasses
+import importlib
+import os
+import pkgutil
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from bfgrn.messages import BfgrnError, suggest
+from bfgrn.settings import tasks
+from bfgrn.settings.base import Section, TaskSpec
+from bfgrn.settings.sections import Settings
+
+S = TypeVar("S", bound=Section)
+
+
+def task_names() -> list[str]:
+    return [module.name for module in pkgutil.iter_modules(tasks.__path__) if module.name[0] != "_"]
+
+
+def task_spec(name: str) -> TaskSpec:
+    if name not in task_names():
+        raise BfgrnError(f"There is no task '{name}'. {suggest(name, task_names())}")
+    return importlib.import_module(f"{tasks.__name__}.{name}").SPEC
+
+
+def resolve(values: Mapping[str, Any]) -> Settings:
+    """Fill in defaults and check every key. `task`, `model` and `logger` may be given by name alone."""
+    given = plain(values)
+    task, model, logger = (_named(given.pop(key, None)) for key in ("task", "model", "logger"))
+    settings = override(Settings(), given | {"logger": logger})
+    if not task:
+        return settings
+    spec = task_spec(task.get("name", ""))
+    models = {choice.name: choice for choice in spec.models}
+    name = model.get("name", spec.models[0].name)
+    if name not in models:
+        raise BfgrnError(f"task={spec.task.name} has no model '{name}'. {suggest(name, models)}")
+    settings.task = override(spec.task, task, "task.")
+    settings.model = override(models[name], model, "model.")
+    settings.trainer.max_epochs = settings.trainer.max_epochs or settings.model.epochs
+    return settings
+
+
+def override(defaults: S, values: Mapping[str, Any], prefix: str = "") -> S:
+    """A checked copy of `defaults` with `values` in place. `prefix` leads the key in messages."""
+    current = {field.name: getattr(defaults, field.name) for field in dataclasses.fields(defaults)}
+    for key, value in values.items():
+        if key not in current:
+            choices = [prefix + name for name in current]
+            raise BfgrnError(f"There is no setting '{prefix}{key}'. {suggest(f'{prefix}{key}', choices)}")
+        nested = isinstance(current[key], Section) and isinstance(value, Mapping)
+        current[key] = override(current[key], value, f"{prefix}{key}.") if nested else value
+    try:
+        return _adapter(type(defaults)).validate_python(current)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = first["loc"][0]
+        expected = first["msg"].replace("Input should", "it should")
+        raise BfgrnError(f"{prefix}{key}={current[str(key)]!r} is not valid: {expected}.") from None
+
+
+def plain(value: Any) -> Any:
+    """`value` as JSON's types: dataclasses become dicts, paths text, and arrays lists."""
+    if dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [plain(item) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def changed(section: Section) -> dict[str, Any]:
+    """The keys of a section that differ from their defaults."""
+    defaults = plain(type(section)())
+    return {key: value for key, value in plain(section).items() if value != defaults[key]}
+
+
+def _named(value: Any) -> dict[str, Any]:
+    return dict(value) if isinstance(value, Mapping) else {} if value is None else {"name": value}
+
+
+@cache
+def _adapter(section: type) -> TypeAdapter:
+    return TypeAdapter(section)

@@ -1,0 +1,111 @@
+"""The settings that all tasks share. docs/settings.md describes each key."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from annotated_types import Ge, Lt
+
+from bfgrn.settings.base import Count, Fraction, NonNegative, Positive, Section
+
+
+@dataclass(kw_only=True)
+class DataSettings(Section):
+    """Where the data is and what its columns mean."""
+
+    path: str | None = None
+    example: Literal["pbmc68k_reduced"] | None = None
+    time_key: str = "time"
+    series_key: str | list[str] = "series"
+    cell_key: str = "cell"
+    label_key: str | None = None
+    condition_key: str | None = None
+    knockout_key: str | None = None
+    group_key: str | None = None
+    split_key: str | None = None
+    holdout_times: list[float | str] | None = None
+    genes: Count | list[str] | str | None = None
+    ignore: list[str] | str | None = None
+    layer: str = "X"
+    gene_key: str = "var_names"
+    transform: Literal["auto", "none", "log1p", "lognorm"] = "auto"
+    exact_start: bool = False
+    val_fraction: Fraction = 0.15
+    test_fraction: Fraction = 0.2
+
+
+@dataclass(kw_only=True)
+class PriorSettings(Section):
+    """Files of known relations between genes."""
+
+    grn: str | None = None
+    ppi: str | None = None
+    pathways: str | None = None
+
+
+@dataclass(kw_only=True)
+class TissueSettings(Section):
+    """Which cells communicate. A key given here replaces the system file's."""
+
+    cells: Count | None = None
+    layout: Literal["complete", "grid", "line", "ring"] | None = None
+    shape: tuple[Count, Count] | None = None
+    edges: list[tuple[int, int]] | str | None = None
+
+
+@dataclass(kw_only=True)
+class SimulationSettings(Section):
+    """How data is made from a system. Never applied to a user's file."""
+
+    series: Count = 1
+    end: Positive = 50.0
+    points: Annotated[int, Ge(2)] = 25
+    times: list[float] | None = None
+    end_points_only: bool = False
+    initial_range: tuple[float, float] = (0.0, 1.0)
+    noise: NonNegative = 0.0
+    clip: bool = False
+    genes: list[str] | None = None
+    exact_start: bool = True
+    inputs: dict[str, float | list[float]] = field(default_factory=dict)
+    knockout: list[str] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class TrainerSettings(Section):
+    """What is handed to Lightning's Trainer."""
+
+    max_epochs: Count | None = None
+    accelerator: Literal["cpu", "gpu", "cuda", "auto"] = "cpu"
+    devices: Count = 1
+    progress_bar: bool = True
+
+
+@dataclass(kw_only=True)
+class LoggerSettings(Section):
+    """Where the course of training is recorded."""
+
+    name: Literal["csv", "wandb", "none"] = "csv"
+    project: str = "bfgrn"
+    offline: bool = True
+
+
+@dataclass(kw_only=True)
+class Settings(Section):
+    """Everything a command is told. `task` and `model` hold the dataclasses of the chosen task's spec."""
+
+    task: Any = None
+    model: Any = None
+    system: str | None = None
+    parameters: dict[str, float] = field(default_factory=dict)
+    tissue: TissueSettings = field(default_factory=TissueSettings)
+    simulation: SimulationSettings = field(default_factory=SimulationSettings)
+    data: DataSettings = field(default_factory=DataSettings)
+    prior: PriorSettings = field(default_factory=PriorSettings)
+    trainer: TrainerSettings = field(default_factory=TrainerSettings)
+    logger: LoggerSettings = field(default_factory=LoggerSettings)
+    seed: Annotated[int, Ge(0), Lt(2**32)] = 0
+    out: str | None = None
+    run: str | None = None
+    times: list[float | str] | None = None
+    resume: bool = False
+    overwrite: bool = False

@@ -1,0 +1,1 @@
+"""One LightningModule per task: its loss, its predictions and its tables."""
