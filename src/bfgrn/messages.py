@@ -2,6 +2,7 @@
 
 import difflib
 import logging
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -68,3 +69,12 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(name.casefold(), by_case, n=1):
         return f"Did you mean '{by_case[nearest[0]]}'?"
     return f"The choices are: {listed(by_case.values(), 20) or 'none'}."
+
+
+def show_messages() -> None:
+    """Print findings and verdicts, unless the user has set up logging of their own."""
+    if log.level == logging.NOTSET:
+        log.setLevel(logging.INFO)
+    if not log.hasHandlers():
+        log.addHandler(logging.StreamHandler(sys.stdout))
+        log.propagate = False

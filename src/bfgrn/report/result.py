@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from bfgrn.messages import Finding
 
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-@dataclass
+@dataclass(repr=False)
 class Result:
     """The verdict, numbers, tables and figures of one command."""
 
@@ -25,3 +26,14 @@ class Result:
     figures: dict[str, Callable[[], Figure]] = field(default_factory=dict)  # by title; drawn on demand
     arrays: dict[str, AnnData] = field(default_factory=dict)  # by file name, such as predictions.h5ad
     findings: list[Finding] = field(default_factory=list)  # filled in by the command, from note and warn
+
+    def __getattr__(self, name: str) -> Any:
+        """Each table and array by the stem of its file name: `fit.parameters`, `fit.predictions`."""
+        outputs = {**vars(self).get("tables", {}), **vars(self).get("arrays", {})}
+        by_stem = {Path(file).stem: output for file, output in outputs.items()}
+        if name not in by_stem:
+            raise AttributeError(f"This result has no '{name}'. Its tables are: {', '.join(by_stem) or 'none'}.")
+        return by_stem[name]
+
+    def __repr__(self) -> str:
+        return "\n".join(self.verdict)

@@ -1,0 +1,58 @@
+"""The Python twins of the commands. Keywords are the command line's keys, nested as dicts or dataclasses."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from anndata import AnnData
+
+from bfgrn.messages import show_messages
+from bfgrn.report.result import Result
+from bfgrn.runs import commands
+from bfgrn.runs.fit import Fit
+from bfgrn.runs.inputs import Source
+from bfgrn.settings import Settings, resolve
+
+__all__ = ["Fit", "Result", "check", "load", "predict", "simulate", "train"]
+
+
+def simulate(system: str | os.PathLike, **settings: Any) -> AnnData:
+    """Simulate a system, with one row per series, cell and time, and the true parameters in `uns`.
+
+    Examples
+    --------
+    >>> adata = bfgrn.simulate("stanoev", simulation={"noise": 0.1}, seed=1)
+    """
+    return commands.simulate(_settings(system=system, **settings)).arrays["data.h5ad"]
+
+
+def train(task: str, source: Source | None = None, /, **settings: Any) -> Fit:
+    """Fit a model to an AnnData, a DataFrame or a file. Nothing is written unless `out` is given.
+
+    Examples
+    --------
+    >>> fit = bfgrn.train("trajectory", adata, system="stanoev", data={"exact_start": True})
+    """
+    return commands.train(_settings(task=task, **settings), source)
+
+
+def check(task: str, source: Source | None = None, /, **settings: Any) -> Result:
+    """Read and match what `train` would, and train nothing. The result's `findings` say what was assumed."""
+    return commands.check(_settings(task=task, **settings), source)
+
+
+def predict(run: str | os.PathLike, source: Source | None = None, /, **settings: Any) -> AnnData:
+    """Apply the model in a run folder to new data or `times`."""
+    return load(run).predict(source, **settings)
+
+
+def load(path: str | os.PathLike) -> Fit:
+    """Open a run folder, or the `model` folder inside one. No code is run from it."""
+    show_messages()
+    return Fit.load(path)
+
+
+def _settings(**values: Any) -> Settings:
+    show_messages()
+    return resolve(values)

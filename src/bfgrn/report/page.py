@@ -1,0 +1,51 @@
+"""A result as one self-contained HTML page."""
+
+import base64
+import io
+from collections.abc import Callable
+from typing import Any
+
+import jinja2
+import pandas as pd
+from matplotlib.figure import Figure
+
+from bfgrn.report.result import Result
+
+MOST_ROWS = 40
+MOST_COLUMNS = 14
+
+_pages = jinja2.Environment(loader=jinja2.PackageLoader("bfgrn.report", "."), autoescape=True)
+
+
+def render_page(title: str, result: Result, config: str) -> str:
+    """The verdict first, then tables, figures, what was assumed, and the settings in `config`."""
+    return _pages.get_template("page.html").render(
+        title=title,
+        result=result,
+        metrics={name: _cell(value) for name, value in result.metrics.items()},
+        tables={name: _excerpt(table) for name, table in result.tables.items()},
+        figures={name: _embedded(draw) for name, draw in result.figures.items()},
+        config=config,
+    )
+
+
+def _embedded(draw: Callable[[], Figure]) -> str:
+    image = io.BytesIO()
+    draw().savefig(image, format="png", dpi=110)
+    return base64.b64encode(image.getvalue()).decode()
+
+
+def _excerpt(table: pd.DataFrame) -> dict[str, Any]:
+    shown = table.iloc[:MOST_ROWS, :MOST_COLUMNS]
+    return {
+        "columns": list(shown.columns),
+        "rows": [[_cell(value) for value in row] for row in shown.itertuples(index=False)],
+        "shape": table.shape,
+        "is_cut": shown.shape != table.shape,
+    }
+
+
+def _cell(value: Any) -> str:
+    if pd.isna(value):
+        return ""
+    return f"{value:.5g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,65 @@
+"""The commands, given resolved settings. The command line and the Python API both end here."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from bfgrn.data.reading import read_data
+from bfgrn.messages import log, note
+from bfgrn.report.result import Result
+from bfgrn.runs.fit import Fit
+from bfgrn.runs.folder import AlreadyFinished
+from bfgrn.runs.inputs import Source, choose_source
+from bfgrn.runs.running import running
+from bfgrn.runs.saved import task_class
+from bfgrn.settings import DataSettings, Settings, changed
+
+if TYPE_CHECKING:
+    from pytorch_lightning import LightningDataModule
+
+
+def simulate(settings: Settings) -> Result:
+    from bfgrn.report.simulation import describe_simulation
+
+    with running("simulate", settings) as run:
+        return run.finish(describe_simulation(settings))
+
+
+def train(settings: Settings, source: Source | None = None) -> Fit:
+    source = choose_source(settings, source)
+    try:
+        with running("train", settings, source) as run:
+            from bfgrn.runs.tracking import tracker
+            from bfgrn.runs.training import train_and_evaluate
+
+            work = run.folder and run.folder.work
+            with tracker(settings, work) as logger:
+                module, result = train_and_evaluate(settings, *_prepare(settings, source), logger, work)
+            fit = Fit(**vars(result), module=module, provenance=run.provenance)
+            return run.finish(fit, fit.write_model)
+    except AlreadyFinished:
+        log.info("%s is already finished.", settings.out)
+        return Fit.load(str(settings.out))
+
+
+def check(settings: Settings, source: Source | None = None) -> Result:
+    settings.out = None
+    source = choose_source(settings, source)
+    with running("check", settings) as run:
+        _prepare(settings, source)
+        return run.finish(Result([f"The input is ready for task={settings.task.name}. Nothing was trained."]))
+
+
+def predict(settings: Settings) -> Result:
+    return Fit.load(str(settings.run)).apply(settings)
+
+
+def _prepare(settings: Settings, source: Source | None) -> tuple[LightningDataModule, dict[str, Any]]:
+    task = task_class(settings)
+    roles = settings.data
+    if source is None:
+        source, roles = task.simulate(settings), DataSettings(genes=roles.genes, ignore=roles.ignore)
+    elif changed(settings.simulation):
+        note("The simulation.* settings are not used, since data was given.")
+    adata = read_data(source, roles, extra_columns=task.extra_columns(settings))
+    return task.prepare(adata, settings)

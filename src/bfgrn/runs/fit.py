@@ -1,0 +1,67 @@
+"""A trained model in the user's hands."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from anndata import AnnData
+
+from bfgrn.data.reading import read_data
+from bfgrn.messages import BfgrnError
+from bfgrn.report.result import Result
+from bfgrn.runs.folder import own_folder
+from bfgrn.runs.inputs import Provenance, Source, choose_source
+from bfgrn.runs.running import running
+from bfgrn.runs.saved import load_model, save_model
+from bfgrn.settings import Settings, changed, override, resolve
+
+if TYPE_CHECKING:
+    from bfgrn.tasks.base import Task
+
+# These describe the training data alone, and are not replayed on a query.
+TRAINING_ONLY = {"path": None, "example": None, "genes": None, "split_key": None, "holdout_times": None}
+
+
+@dataclasses.dataclass(repr=False, kw_only=True)
+class Fit(Result):
+    """The result of training, with the model. A loaded one has its verdict, metrics and small tables."""
+
+    module: Task
+    provenance: Provenance
+
+    @classmethod
+    def load(cls, path: str | os.PathLike) -> Fit:
+        module, result = load_model(path)
+        return cls(**vars(result), module=module, provenance=Provenance("train", module.settings, {}))
+
+    def predict(self, source: Source | None = None, /, **settings: Any) -> AnnData:
+        """Apply the model to new data, read as the training data was, or to `times=[...]`."""
+        return self.apply(resolve(settings), source).arrays["predictions.h5ad"]
+
+    def save(self, path: str | os.PathLike, *, overwrite: bool = False) -> None:
+        """Write a run folder, as `bfgrn train` does."""
+        settings = dataclasses.replace(self.provenance.settings, overwrite=overwrite, resume=False)
+        with own_folder(path, dataclasses.replace(self.provenance, settings=settings)) as folder:
+            folder.publish(self, self.write_model)
+
+    def write_model(self, folder: Path) -> None:
+        save_model(self.module, self, folder)
+
+    def apply(self, settings: Settings, source: Source | None = None) -> Result:
+        """The `predict` command: its whole result, written to `settings.out` if that is given."""
+        import torch
+
+        trained = self.module.settings
+        settings.task, settings.model = trained.task, trained.model
+        settings.data = override(trained.data, TRAINING_ONLY | changed(settings.data))
+        source = choose_source(settings, source)
+        if source is None and settings.times is None:
+            raise BfgrnError("There is nothing to predict for. Give data.path=FILE or times=[...].")
+        with running("predict", settings, source) as run, torch.random.fork_rng([]):
+            torch.manual_seed(settings.seed)
+            columns = self.module.extra_columns(settings, self.module.blueprint)
+            adata = None if source is None else read_data(source, settings.data, extra_columns=columns, query=True)
+            return run.finish(self.module.apply_to(adata, settings))
