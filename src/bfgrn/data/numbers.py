@@ -1,0 +1,79 @@
+"""Columns of text to exact floats, whichever way the numbers are spelt."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+from bfgrn.messages import BfgrnError, note
+
+MISSING_LABELS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null"})
+MISSING = frozenset({label.casefold() for label in MISSING_LABELS} | {"none", "n.a.", "-", "–", "—", "."})
+
+_NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE)
+_COMMA = re.compile(r"[+\-−]?\d*,\d+(e[+-]?\d+)?", re.IGNORECASE)
+_POINT = re.compile(r"[+\-−]?\d*\.\d+(e[+-]?\d+)?", re.IGNORECASE)
+# Whole numbers in groups of three, by the mark between the groups.
+GROUPED = {mark: rf"[+\-−]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+" for mark in ",."}
+_SPACED = re.compile(r"(?<=\d)[ \u00a0\u202f'’](?=\d{3}(\D|$))")
+
+
+def to_float(text: str, decimal: str = ".") -> float | None:
+    """The number that `text` spells: NaN where it says "missing", None where it is anything else."""
+    if text.casefold() in MISSING:
+        return np.nan
+    text = _SPACED.sub("", text.replace("−", "-"))
+    thousands = "," if decimal == "." else "."
+    if thousands in text:
+        if not re.fullmatch(rf"{GROUPED[thousands]}(\{decimal}\d+)?", text):
+            return None
+        text = text.replace(thousands, "")
+    text = text.replace(decimal, ".")
+    return float(text) if _NUMBER.fullmatch(text) else None
+
+
+def is_value(text: str) -> bool:
+    """Whether `text` could stand in a column of numbers."""
+    return to_float(text) is not None or to_float(text, ",") is not None
+
+
+def plain_floats(texts: np.ndarray) -> np.ndarray | None:
+    """The quick way, for a column of plain numbers and empty cells; None for any other."""
+    try:
+        values = np.where(texts == "", "nan", texts).astype(float)
+    except ValueError:
+        return None
+    return None if "_" in "".join(texts) else values  # Python reads the well 1_2 as 12
+
+
+def decimal_mark(cells: Iterable[str], separator: str) -> str:
+    """Whether a table's numbers have a decimal point or comma. Stops where `1,234` could be either."""
+    doubtful = {".": "", ",": ""}  # an example of each mark that may also be grouping thousands
+    whole = False
+    for cell in cells:
+        mark = "." if _POINT.fullmatch(cell) else "," if _COMMA.fullmatch(cell) else None
+        if mark and re.fullmatch(GROUPED[mark], cell):
+            doubtful[mark] = cell
+        elif mark:
+            return _announced(mark)
+        elif "," in cell and "." in cell and is_value(cell):
+            return _announced("." if cell.rfind(".") > cell.rfind(",") else ",")
+        else:
+            whole = whole or (cell.isdigit() and cell != "0")
+    # Semicolons separate cells where the comma is the decimal mark.
+    usual, other = ",." if separator == ";" else ".,"
+    if not doubtful[other]:
+        return _announced(usual) if doubtful[usual] else "."
+    if other == "." and not doubtful[","] and not whole:
+        return "."
+    example = doubtful[other]
+    raise BfgrnError(
+        f"'{example}' could mean {example.replace(other, '')} or {example.replace(other, '.')}. Save the table "
+        "with commas between cells, decimal points and no thousands separators, or as .xlsx."
+    )
+
+
+def _announced(mark: str) -> str:
+    if mark == ",":
+        note("Numbers are read with a decimal comma.")
+    return mark

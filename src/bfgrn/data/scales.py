@@ -1,0 +1,110 @@
+"""Tell counts from logarithms from centred values, by looking at them."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from anndata import AnnData
+
+from bfgrn.data.matrices import GENES_READ, blocks, stored, sums
+
+LARGEST_LOG = 30.0  # no logarithm of an expression value is larger
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A summary of the non-zero values of a matrix, enough to see that another is on a different scale."""
+
+    genes: int  # in the file, before data.genes
+    values: int
+    whole: bool
+    negative: float  # the share of values below zero
+    typical: float  # the mean magnitude
+    largest: float
+    # Where every row is log(1 + x) of values with one sum: the base and that sum. Otherwise 0.
+    base: float = 0.0
+    total: float = 0.0
+
+    @classmethod
+    def of(cls, adata: AnnData, rows: np.ndarray | None = None) -> Self:
+        count, negative, magnitude, largest, whole = 0, 0, 0.0, 0.0, True
+        for block in blocks(adata.X, rows):
+            values = stored(block)
+            values = values[np.abs(values) > 0]  # neither zero nor a gap
+            count += values.size
+            negative += int(np.count_nonzero(values < 0))
+            whole = whole and bool((values == np.round(values)).all())
+            magnitude += float(np.abs(values).sum())
+            largest = max(largest, float(np.abs(values).max(initial=0)))
+        genes = int(adata.uns.get(GENES_READ, adata.n_vars))
+        logged = not whole and not negative and largest <= LARGEST_LOG
+        base, total = _normalisation(adata, rows) if logged else (0.0, 0.0)
+        return cls(
+            genes, count, whole, negative / max(count, 1), magnitude / max(count, 1), largest, base, total
+        )
+
+    @property
+    def kind(self) -> str:
+        if self.negative > 0.2:
+            return "centred"
+        if self.whole and not self.negative:
+            return "counts"
+        return "log" if self.largest <= LARGEST_LOG else "linear"
+
+    def __str__(self) -> str:
+        if self.base:
+            name = "log" if self.base == np.e else f"log{self.base:g}"
+            return f"{name}(1 + x) of {self.total:,.0f} per cell"
+        words = {
+            "counts": "raw counts",
+            "centred": "z-scored or centred values",
+            "log": "log-scale or other small values",
+            "linear": "values on a linear scale",
+        }
+        return f"{words[self.kind]} (typically {self.typical:.3g}, at most {self.largest:.3g})"
+
+    def clashes_with(self, other: "Scale", sized: bool) -> bool:
+        """Whether `other` is plainly on another scale. `sized` says that magnitudes matter to the model."""
+        if not other.values or not self.values:
+            return False
+        kinds = {self.kind, other.kind}
+        enough = other.values >= 30  # a few values may be whole, or positive, by chance
+        if "centred" in kinds and len(kinds) == 2:
+            if min(self.negative, other.negative) < 0.02 and (enough or other.kind == "centred"):
+                return True
+        elif not sized:
+            return len(kinds) == 2 and "log" in kinds  # CPM and counts are the same once rows are scaled
+        elif ("counts" in kinds and len(kinds) == 2 and (enough or self.kind == "counts")) or (
+            kinds == {"log", "linear"} and _ratio(self.largest, other.largest) > 3 and enough
+        ):
+            return True
+        if self.base and other.base and (self.base != other.base or _ratio(self.total, other.total) > 1.5):
+            return True
+        return enough and _ratio(self.typical, other.typical) > 10
+
+    def drifts_from(self, other: "Scale") -> bool:
+        """Whether magnitudes differ by enough to mention. Base 2 against base e is a factor of 1.44."""
+        limit = 1.35 if self.kind == "log" else 2.0
+        return min(self.values, other.values) >= 30 and _ratio(self.typical, other.typical) > limit
+
+
+def _ratio(first: float, second: float) -> float:
+    return max(first, second) / min(first, second)
+
+
+def _normalisation(adata: AnnData, rows: np.ndarray | None) -> tuple[float, float]:
+    """The base in which all rows have the same sum once the logarithm is undone, and that sum."""
+    sample = next(blocks(adata.X, rows))[:200]
+    for base in (np.e, 2.0, 10.0):
+        linear = sample.copy()
+        stored(linear)[...] = np.expm1(stored(linear) * np.log(base))
+        totals = sums(linear, axis=1)
+        totals = totals[totals > 0]
+        if not len(totals) or adata.n_vars < 10:
+            break
+        middle = float(np.median(totals))
+        # One or two rows agree with themselves in any base; only a customary total is evidence then.
+        customary = any(np.isclose(middle, total, rtol=1e-4) for total in (1e4, 1e5, 1e6))
+        if np.allclose(totals, middle, rtol=2e-3) and (customary or (len(totals) >= 5 and middle >= 100)):
+            return float(base), float(f"{middle:.5g}")
+    return 0.0, 0.0

@@ -1,0 +1,135 @@
+"""Time labels such as `D2`, `day 10`, `24h` and `E7.5` as numbers."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from bfgrn import keys
+from bfgrn.data.numbers import GROUPED, MISSING
+from bfgrn.data.tables import find_column
+from bfgrn.messages import BfgrnError, listed, note, suggest, warn
+from bfgrn.settings import DataSettings
+
+_SPELLINGS = {
+    "seconds": "s sec secs second seconds",
+    "minutes": "min mins minute minutes",
+    "hours": "h hr hrs hour hours hpf hpi",
+    "days": "d day days dpf dpi dpc div",
+    "weeks": "w wk wks week weeks pcw gw",
+    "months": "mo month months",
+    "years": "y yr yrs year years",
+    "m": "m",  # minutes or months: either will do as long as it stands alone
+    "embryonic days": "e",
+    "postnatal days": "p",
+    "": "t tp time timepoint",
+}
+_UNIT_OF = {word: unit for unit, words in _SPELLINGS.items() for word in words.split()}
+_LABEL = re.compile(
+    r"(?:(?P<before>[a-z]+)[ _=]*)?(?P<number>[+-]?(?:\d+[.,]?\d*|\.\d+)(?:e[+-]?\d+)?)[ _]*(?P<after>[a-z]*)\.?"
+)
+_ADVICE = "Give times as numbers, or as labels in one unit such as D2, day 10, 24h or E7.5."
+
+
+def parse_times(values: Iterable[Any]) -> np.ndarray:
+    """The number in each label, NaN where there is none. Units must agree; they are never converted."""
+    column = values if isinstance(values, pd.Series) else pd.Series(list(values))
+    if column.dtype in (np.float64, np.int64) and not np.isinf(column).any():
+        return column.to_numpy(dtype=float, copy=True)
+    codes, labels = pd.factorize(column.astype(str))  # through text, so that float32's 0.1 is 0.1
+    parsed = [_parse(label) for label in labels]
+    # Zero is zero on every clock, but E0 and P0 are weeks apart.
+    units = {
+        unit: label
+        for label, (number, unit) in zip(labels, parsed, strict=True)
+        if not np.isnan(number) and (number != 0 or unit.endswith(" days"))
+    }
+    if len(units) > 1:
+        raise BfgrnError(
+            f"The times mix units: {listed(map(repr, units.values()))}. Write them all in one unit."
+        )
+    return np.array([number for number, _ in parsed], dtype=float)[codes]
+
+
+def describe_times(column: pd.Series) -> None:
+    """Print the times of a column, with the mapping where they are labels."""
+    labels = pd.Series(column.dropna().unique())
+    pairs = sorted((t, str(label)) for t, label in zip(parse_times(labels), labels, strict=True) if t == t)
+    if any(re.search(r"^[^\W\d]|[^\W\d]$", label.strip()) for _, label in pairs):
+        note(f"Times in '{column.name}': {listed((f'{label} = {t:g}' for t, label in pairs), 30)}.")
+    elif pairs:
+        count = len({t for t, _ in pairs})
+        note(f"Times in '{column.name}': {count:,}, from {pairs[0][0]:g} to {pairs[-1][0]:g}.")
+    if len(pairs) > 2 and all(re.fullmatch(r"t[a-z]*[ _]?\d+", label.casefold()) for _, label in pairs):
+        if all(np.diff([t for t, _ in pairs]) == 1):
+            warn(
+                "These time labels may only count the samples. If those are unevenly spaced, give real times."
+            )
+
+
+def require_times(adata: AnnData, settings: DataSettings) -> np.ndarray:
+    """The time of every row, for a task that cannot do without; or the reason why there is none."""
+    column = find_column(settings.time_key, adata.obs.columns)
+    if keys.TIME in adata.obs:
+        times = adata.obs[keys.TIME].to_numpy(dtype=float)
+    elif column is not None:
+        times = parse_times(adata.obs[column])
+    else:
+        columns = [name for name in adata.obs.columns if name not in vars(keys).values()]
+        raise BfgrnError(
+            f"This task needs times, but the data has no column '{settings.time_key}'. Name the column with "
+            f"data.time_key. {suggest(settings.time_key, [*columns, *adata.var_names[:200]])}"
+        )
+    if (gaps := np.isnan(times)).any():
+        raise BfgrnError(
+            f"The column '{column}' is empty in {gaps.sum()} of {len(gaps)} rows, first in data row "
+            f"{np.argmax(gaps) + 1}. Give every row a time, or remove those rows."
+        )
+    return times
+
+
+def held_out_rows(adata: AnnData, settings: DataSettings) -> np.ndarray:
+    """Which rows lie at one of `data.holdout_times`."""
+    held = np.zeros(adata.n_obs, dtype=bool)
+    for wanted in settings.holdout_times or []:
+        times = require_times(adata, settings)
+        number, unit = _parse(str(wanted))
+        column = find_column(settings.time_key, adata.obs.columns)
+        own = {_parse(str(label))[1] for label in adata.obs[column].unique()} - {""} if column else set()
+        here = np.isclose(times, number, rtol=1e-9, atol=0)
+        if not here.any() or (unit and own and unit not in own):
+            known = listed((f"{t:g}" for t in np.unique(times)), 20)
+            raise BfgrnError(
+                f"data.holdout_times has {wanted}, but the times are {known} {listed(own)}".strip() + "."
+            )
+        held |= here
+    if held.all():
+        raise BfgrnError("data.holdout_times holds every time point, which leaves nothing to train on.")
+    return held
+
+
+def _parse(label: str) -> tuple[float, str]:
+    text = " ".join(label.replace("−", "-").casefold().split())
+    if text in MISSING:
+        return np.nan, ""
+    match = _LABEL.fullmatch(text)
+    words = [word for word in match.group("before", "after") if word] if match else []
+    units = {_UNIT_OF.get(word) for word in words} - {""}
+    if not match or None in units or len(units) > 1 or match["after"] in ("e", "p"):
+        raise BfgrnError(f"'{label}' cannot be read as a time. {_ADVICE}")
+    number = match["number"]
+    if match["before"] and text.startswith(match["before"] + "-"):
+        raise BfgrnError(
+            f"The time '{label}' could be {number} or {number[1:]}. Write '{match['before']} {number}' or "
+            f"'{match['before']} {number[1:]}'."
+        )
+    if re.fullmatch(GROUPED[","], number):
+        raise BfgrnError(
+            f"The time '{label}' could hold a decimal comma or thousands. Write it without a comma."
+        )
+    if np.isinf(value := float(number.replace(",", "."))):
+        raise BfgrnError(f"The time '{label}' is infinite. {_ADVICE}")
+    return value, str(units.pop()) if units else ""

@@ -1,0 +1,160 @@
+"""Choose the transform of a data set, and put later data on the same scale or refuse it."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+from anndata import AnnData
+from scipy import sparse
+
+from bfgrn.data.genes import match_one_to_one
+from bfgrn.data.matrices import (
+    BLOCK_VALUES,
+    LIBRARY_SIZE,
+    Matrix,
+    names_may_repeat,
+    row_sums,
+    stored,
+)
+from bfgrn.data.scales import Scale
+from bfgrn.messages import BfgrnError, listed, note, warn
+
+GENOME_WIDE = 5000  # genes; the sum over fewer says more about the cell's state than about sequencing depth
+TARGET_SUM = 1e4
+
+_WORDS = {
+    "none": "used as they are",
+    "log1p": "transformed to log(1 + x)",
+    "lognorm": "scaled to 10,000 per cell and transformed to log(1 + x)",
+}
+
+
+@dataclass(frozen=True)
+class Transform:
+    """What is done to the values before a model sees them. Every row is treated on its own."""
+
+    method: str  # none, log1p or lognorm
+    scale: Scale  # of the training data, before the transform
+    panel: list[str] | None = None  # the genes that lognorm sums over, where they are not genome-wide
+
+    @classmethod
+    def choose(cls, adata: AnnData, setting: str, rows: np.ndarray | None = None) -> Self:
+        """The transform for `data.transform`, judged on `rows`. Call it before selecting genes."""
+        scale = Scale.of(adata, rows)
+        genome_wide = scale.genes >= GENOME_WIDE
+        method = setting
+        if setting == "auto":
+            method = "none" if scale.kind != "counts" else "lognorm" if genome_wide else "log1p"
+        elif method != "none" and scale.kind == "log" and scale.base:
+            raise BfgrnError(f"The values are {scale} already. Leave out data.transform={setting}.")
+        note(f"The values look like {scale}, and are {_WORDS[method]} (data.transform={setting}).")
+        summed_here = method == "lognorm" and not genome_wide and LIBRARY_SIZE not in adata.obs
+        return cls(method, scale, list(adata.var_names) if summed_here else None)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> Self:
+        return cls(values["method"], Scale(**values["scale"]), values["panel"])
+
+    def apply(self, adata: AnnData) -> AnnData:
+        """`adata` with transformed values; it is not changed itself."""
+        if self.method == "none":
+            return adata
+        if (lowest := np.nanmin(stored(adata.X), initial=0)) < 0:
+            raise BfgrnError(
+                f"The transform {self.method} needs values of at least 0, but the data goes down to {lowest:.3g}. "
+                "Choose a matrix of counts with data.layer, or train with data.transform=none."
+            )
+        sizes = self._library_sizes(adata) if self.method == "lognorm" else None
+        return _with_values(adata, _log1p(adata.X, sizes, TARGET_SUM))
+
+    def replay(self, query: AnnData) -> AnnData:
+        """`query` on the scale that the model was trained on. Call it before aligning genes."""
+        found = Scale.of(query)
+        if target := self._normalised_target(found):
+            return _renormalised(query, found, target)
+        if self.scale.clashes_with(found, sized=self.method != "lognorm"):
+            raise BfgrnError(
+                f"The model was trained on {self.scale}, but this data looks like {found}. Give it on the "
+                "scale of training; data.layer chooses another matrix of an h5ad file, such as raw or counts."
+            )
+        if (
+            self.method == "lognorm"
+            and self.panel is None
+            and found.genes < 0.8 * min(self.scale.genes, GENOME_WIDE)
+        ):
+            raise BfgrnError(
+                f"The model scales each cell by its total over {self.scale.genes:,} genes, but this data has "
+                f"only {found.genes:,}. Give the counts of all genes."
+            )
+        if self.method != "lognorm" and self.scale.drifts_from(found):
+            warn(
+                f"A typical value is {found.typical:.3g} here and was {self.scale.typical:.3g} in training. "
+                "Check that both were normalised in the same way."
+            )
+        note(f"The values look like {found}, and are {_WORDS[self.method]}, as in training.")
+        return self.apply(query)
+
+    def invert(self, values: np.ndarray, query: AnnData) -> np.ndarray:
+        """`values` [rows of `query`, k] from the model's scale to the one that `query` had before `replay`."""
+        found = Scale.of(query)
+        if target := self._normalised_target(found):
+            return np.log1p(np.maximum(np.expm1(values), 0) * found.total / target) / np.log(found.base)
+        if self.method == "none":
+            return values
+        linear = np.maximum(np.expm1(values), 0)
+        return linear if self.method == "log1p" else linear * self._library_sizes(query)[:, None] / TARGET_SUM
+
+    def _normalised_target(self, found: Scale) -> float:
+        """The model's total per cell, if normalised and logged cells can be brought to it exactly; else 0."""
+        same_genes = found.genes == self.scale.genes or min(self.scale.genes, found.genes) >= GENOME_WIDE
+        if not found.base or not same_genes:
+            return 0.0
+        if self.method == "lognorm":
+            return TARGET_SUM
+        return self.scale.total if self.method == "none" and self.scale.base == np.e else 0.0
+
+    def _library_sizes(self, adata: AnnData) -> np.ndarray:
+        if self.panel is None:
+            return adata.obs[LIBRARY_SIZE].to_numpy() if LIBRARY_SIZE in adata.obs else row_sums(adata.X)
+        columns = match_one_to_one(self.panel, list(adata.var_names))
+        if missing := [gene for gene, column in zip(self.panel, columns, strict=True) if column < 0]:
+            warn(
+                f"Each cell's total lacks {listed(missing)}, so its other genes come out higher than in training."
+            )
+        return row_sums(adata.X[:, columns[columns >= 0]])
+
+
+def _renormalised(query: AnnData, found: Scale, target: float) -> AnnData:
+    if found.base == np.e and np.isclose(found.total, target, rtol=1e-3):
+        note(f"The values look like {found}, which is what the model takes.")
+        return query
+    note(f"The values look like {found}, and are brought to log(1 + x) of {target:,.0f} per cell.")
+    linear = query.X.copy()
+    stored(linear)[...] = np.expm1(stored(linear) * np.log(found.base))
+    return _with_values(query, _log1p(linear, np.full(query.n_obs, found.total), target))
+
+
+def _log1p(matrix: Matrix, sizes: np.ndarray | None, target: float) -> Matrix:
+    """log(1 + x), after scaling rows of these `sizes` to `target`. An empty cell stays empty."""
+    result = matrix.copy()
+    factors = np.ones(matrix.shape[0]) if sizes is None else target / np.where(sizes > 0, sizes, target)
+    step = max(1, BLOCK_VALUES * matrix.shape[0] // max(1, stored(matrix).size))
+    for start in range(0, matrix.shape[0], step):
+        rows = slice(start, start + step)
+        if sparse.issparse(result):
+            bounds = result.indptr[start : start + step + 1]
+            values, factor = result.data[bounds[0] : bounds[-1]], np.repeat(factors[rows], np.diff(bounds))
+        else:
+            values, factor = result[rows], factors[rows, None]
+        values[...] = np.log1p(values * factor)  # in float64, so that the storage type does not matter
+    return result
+
+
+def _with_values(adata: AnnData, matrix: Matrix) -> AnnData:
+    with names_may_repeat():
+        return AnnData(
+            matrix, obs=adata.obs.copy(), var=adata.var.copy(), obsm=dict(adata.obsm), uns=dict(adata.uns)
+        )

@@ -1,0 +1,97 @@
+"""Write tables and AnnData whole or not at all, with text that stays text in a spreadsheet."""
+
+import csv
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+from anndata import AnnData
+
+from bfgrn.data.matrices import names_may_repeat
+
+# A spreadsheet runs a cell that starts like this, unless it is a plain number or a lone sign.
+_FORMULA = re.compile(r"(?![+-](\d+\.?\d*([eE][+-]?\d+)?|inf)?\Z)(\s*[=+\-@]|[\t\r])")
+
+
+def guarded(cell: object) -> object:
+    """Text that a spreadsheet would run as a formula, behind an apostrophe; anything else as it is."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def unguarded(text: str) -> str:
+    """The text that `guarded` was given, so that a table written here reads back the same."""
+    return text[1:] if text.startswith("'") and _FORMULA.match(text[1:]) else text
+
+
+def write_table(frame: pd.DataFrame, path: str | Path) -> None:
+    """Write CSV, or TSV for a `.tsv` path, without the index. Floats read back exactly."""
+    safe = frame.set_axis([guarded(name) for name in frame.columns], axis=1)
+    texts = list(safe.columns)
+    for index, dtype in enumerate(frame.dtypes):
+        if dtype.kind == "O":
+            safe.isetitem(index, safe.iloc[:, index].astype(object).map(guarded))
+            texts.extend(safe.iloc[:, index].astype(str).unique())
+    # A spreadsheet may split at another separator than ours, and so start a cell in the middle of a text.
+    splittable = any(re.search(r"[;,\t\r]\s*[=+\-@]|\r", str(text)) for text in texts)
+    with _replacing(path) as partial:
+        safe.to_csv(
+            partial,
+            sep="\t" if Path(path).suffix == ".tsv" else ",",
+            index=False,
+            lineterminator="\n",
+            quoting=csv.QUOTE_NONNUMERIC if splittable else csv.QUOTE_MINIMAL,
+        )
+
+
+@names_may_repeat()
+def write_h5ad(adata: AnnData, path: str | Path) -> None:
+    """Write `adata`, unchanged itself, with columns of any type turned into ones that h5ad can hold."""
+    safe = AnnData(
+        adata.X,
+        obs=_storable(adata.obs),
+        var=_storable(adata.var),
+        layers=dict(adata.layers),
+        obsm={
+            key: _storable(value) if isinstance(value, pd.DataFrame) else value
+            for key, value in adata.obsm.items()
+        },
+        varm=dict(adata.varm),
+        obsp=dict(adata.obsp),
+        varp=dict(adata.varp),
+        uns=adata.uns,
+    )
+    with _replacing(path) as partial:
+        safe.write_h5ad(partial)
+
+
+def _storable(frame: pd.DataFrame) -> pd.DataFrame:
+    columns: dict[str, object] = {}
+    for name, column in frame.items():
+        is_category = isinstance(column.dtype, pd.CategoricalDtype)
+        if is_category and column.cat.categories.dtype.kind not in "biuf":
+            column = column.cat.rename_categories(pd.Index(map(str, column.cat.categories), dtype=object))
+        elif not is_category and (
+            column.dtype.kind not in "biuf" or isinstance(column.dtype, pd.SparseDtype)
+        ):
+            column = column.astype(object).map(str, na_action="ignore").astype(object).astype("category")
+        elif not is_category and column.dtype.kind == "f":
+            column = column.astype(getattr(column.dtype, "numpy_dtype", column.dtype))
+        # HDF5 reads a slash, as in the cell type "NK/T", as a folder; "_index" is anndata's own.
+        key = str(name).replace("/", "∕")
+        columns[f"{key}_" if key in ("", ".", "_index") else key] = column.array
+    return pd.DataFrame(columns, index=pd.Index(map(str, frame.index), dtype=object))
+
+
+@contextmanager
+def _replacing(path: str | Path) -> Iterator[Path]:
+    """A file beside `path` that takes its place once the block has finished."""
+    target = Path(path)
+    partial = target.with_name(f".{os.getpid()}.{target.name}")
+    try:
+        yield partial
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
