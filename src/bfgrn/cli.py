@@ -37,7 +37,7 @@ EXAMPLES = """\
   bfgrn train task=trajectory --cfg job     # every setting, with its default"""
 
 # Paths and column names, which Hydra's grammar would refuse or retype (a,b.csv, ~/x, 2024_01).
-TEXT_KEY = re.compile(r"out|run|system|pretrained|reference|prior\.(grn|ppi|pathways)|data\.(path|layer|\w+_key)")
+TEXT_KEY = re.compile(r"out|run|system|pretrained|reference|prior\.(grn|ppi|pathways|aliases)|data\.(path|layer|\w+_key)")
 # These take a list or a number too, so they are text only when they name a file.
 MAYBE_FILE_KEY = re.compile(r"data\.genes|tissue\.edges")
 # Maps whose keys are the user's own names.

@@ -10,6 +10,10 @@ KNOCKOUT = "bfgrn_knockout"
 GROUP = "bfgrn_group"
 GIVEN_SPLIT = "bfgrn_given_split"
 
+# obs and uns: each row's sum before `data.genes` cut the matrix, and how many genes it covers
+LIBRARY_SIZE = "bfgrn_library_size"
+GENES_READ = "bfgrn_genes_read"
+
 # obs, obsm and layers of predictions
 LABEL = "bfgrn_label"
 SPLIT = "bfgrn_split"
@@ -17,4 +21,4 @@ PROBABILITIES = "bfgrn_probabilities"
 IMPUTED = "bfgrn_imputed"
 
 # uns of simulated data
-TRUE_PARAMETERS = "parameters"
+TRUE_PARAMETERS = "true_parameters"

@@ -40,6 +40,7 @@ class PriorSettings(Section):
     grn: str | None = None
     ppi: str | None = None
     pathways: str | None = None
+    aliases: str | None = None
 
 
 @dataclass(kw_only=True)
