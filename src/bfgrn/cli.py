@@ -37,7 +37,9 @@ EXAMPLES = """\
   bfgrn train task=trajectory --cfg job     # every setting, with its default"""
 
 # Paths and column names, which Hydra's grammar would refuse or retype (a,b.csv, ~/x, 2024_01).
-TEXT_KEY = re.compile(r"out|run|system|pretrained|reference|prior\.(grn|ppi|pathways|aliases)|data\.(path|layer|\w+_key)")
+TEXT_KEY = re.compile(
+    r"out|run|system|pretrained|reference|prior\.(grn|ppi|pathways|aliases)|data\.(path|layer|\w+_key)"
+)
 # These take a list or a number too, so they are text only when they name a file.
 MAYBE_FILE_KEY = re.compile(r"data\.genes|tissue\.edges")
 # Maps whose keys are the user's own names.
@@ -96,7 +98,9 @@ def _job(command: str, config: DictConfig) -> None:
         settings = resolve(values)
         needed = COMMANDS[command][1]
         if not any(getattr(settings, key) for key in needed):
-            raise BfgrnError(f"bfgrn {command} needs {' or '.join(f'{key}=' for key in needed)}. See bfgrn --help.")
+            raise BfgrnError(
+                f"bfgrn {command} needs {' or '.join(f'{key}=' for key in needed)}. See bfgrn --help."
+            )
         if in_sweep:
             settings.out = str(Path(str(settings.out)) / _job_name())
             settings.resume = True
@@ -160,7 +164,9 @@ def _protect(override: str, is_sweep: bool) -> str:
     bare = key.lstrip("+")
     is_file = os.path.exists(os.path.expanduser(value))  # noqa: PTH110, PTH111 (these never raise)
     is_hydra = value == "null" or re.fullmatch(r"'.*'|\".*\"|\[.*\]|choice\(.*\)", value)
-    if (TEXT_KEY.fullmatch(bare) and (is_file or not is_hydra)) or (MAYBE_FILE_KEY.fullmatch(bare) and is_file):
+    if (TEXT_KEY.fullmatch(bare) and (is_file or not is_hydra)) or (
+        MAYBE_FILE_KEY.fullmatch(bare) and is_file
+    ):
         parts = value.split(",") if is_sweep and not is_file and bare != "out" else [value]
         value = ",".join(QuotedString(part, Quote.single).with_quotes() for part in parts)
     protected = f"{'++' + bare if OPEN_KEY.fullmatch(bare) else key}={value}" if "=" in override else override

@@ -32,7 +32,9 @@ class Result:
         outputs = {**vars(self).get("tables", {}), **vars(self).get("arrays", {})}
         by_stem = {Path(file).stem: output for file, output in outputs.items()}
         if name not in by_stem:
-            raise AttributeError(f"This result has no '{name}'. Its tables are: {', '.join(by_stem) or 'none'}.")
+            raise AttributeError(
+                f"This result has no '{name}'. Its tables are: {', '.join(by_stem) or 'none'}."
+            )
         return by_stem[name]
 
     def __repr__(self) -> str:

@@ -21,7 +21,9 @@ def literal(text: object, longest: int = 40) -> str:
     return shown.replace("$", r"\$")
 
 
-def panels(count: int = 1, columns: int = 3, size: tuple[float, float] = (3.3, 2.6)) -> tuple[Figure, list[Any]]:
+def panels(
+    count: int = 1, columns: int = 3, size: tuple[float, float] = (3.3, 2.6)
+) -> tuple[Figure, list[Any]]:
     """A figure of `count` axes, each `size` inches, that needs no pyplot and no screen."""
     columns = min(columns, count)
     rows = -(-count // columns)

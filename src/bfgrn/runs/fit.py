@@ -63,5 +63,9 @@ class Fit(Result):
         with running("predict", settings, source) as run, torch.random.fork_rng([]):
             torch.manual_seed(settings.seed)
             columns = self.module.extra_columns(settings, self.module.blueprint)
-            adata = None if source is None else read_data(source, settings.data, extra_columns=columns, query=True)
+            adata = (
+                None
+                if source is None
+                else read_data(source, settings.data, extra_columns=columns, query=True)
+            )
             return run.finish(self.module.apply_to(adata, settings))

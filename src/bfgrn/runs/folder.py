@@ -86,7 +86,11 @@ class RunFolder:
             raise BfgrnError(f"{self.path} holds a finished run. Choose another out=, or add overwrite=true.")
         continues = bool(self.earlier) and (self.work / CHECKPOINT).is_file() and not settings.overwrite
         if continues and not (settings.resume and is_same_run):
-            choice = "Add resume=true to continue it" if is_same_run else "Its settings or inputs differ from these"
+            choice = (
+                "Add resume=true to continue it"
+                if is_same_run
+                else "Its settings or inputs differ from these"
+            )
             raise BfgrnError(f"{self.path} holds an unfinished run. {choice}; overwrite=true starts again.")
         self._refuse_to_clobber([*ALWAYS_WRITTEN, *([] if self.earlier else [self.work.name])])
         self._write_status("running")
@@ -111,7 +115,9 @@ class RunFolder:
             )
         for file in input_files(self.provenance.settings):
             if any(file.resolve().is_relative_to((self.path / name).resolve()) for name in self.files):
-                raise BfgrnError(f"Writing to {self.path} would replace the input {file}. Choose another out=.")
+                raise BfgrnError(
+                    f"Writing to {self.path} would replace the input {file}. Choose another out=."
+                )
 
     def _write_status(self, status: str, **more: Any) -> None:
         record = {"status": status, "hash": self.provenance.hash, "files": self.files} | more
@@ -135,7 +141,9 @@ def own_folder(out: str | os.PathLike, provenance: Provenance) -> Iterator[RunFo
                 folder.fail(error)
                 raise
     except Timeout:
-        raise BfgrnError(f"Another process is writing to {path}. Wait for it, or choose another out=.") from None
+        raise BfgrnError(
+            f"Another process is writing to {path}. Wait for it, or choose another out=."
+        ) from None
     except OSError as error:
         raise BfgrnError(f"The run in {path} could not be completed: {error}") from error
 

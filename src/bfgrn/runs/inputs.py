@@ -61,7 +61,12 @@ class Provenance:
 
     def to_yaml(self) -> str:
         versions = {name: version(name) for name in LIBRARIES}
-        record = {"command": self.command, **plain(self.settings), "versions": versions, "inputs": self.inputs}
+        record = {
+            "command": self.command,
+            **plain(self.settings),
+            "versions": versions,
+            "inputs": self.inputs,
+        }
         return yaml.safe_dump(record, sort_keys=False, allow_unicode=True)
 
 
@@ -69,7 +74,10 @@ def input_files(settings: Settings) -> list[Path]:
     """The existing files that the settings name. For a run folder, those of its model."""
     values = plain(settings)
     named = [values["data"]["path"], values["data"]["genes"], values["tissue"]["edges"]]
-    named += [*values["prior"].values(), *(values.get(key) for key in ("system", "run", "pretrained", "reference"))]
+    named += [
+        *values["prior"].values(),
+        *(values.get(key) for key in ("system", "run", "pretrained", "reference")),
+    ]
     files: list[Path] = []
     for path in (Path(name).expanduser() for name in named if isinstance(name, str)):
         folder = path / "model" if (path / "model").is_dir() else path

@@ -68,12 +68,16 @@ def load_model(path: str | os.PathLike) -> tuple[Task, Result]:
             )
         weights = (folder / "weights.safetensors").read_bytes()
         if hashlib.sha256(weights).hexdigest() != description["weights_sha256"]:
-            raise BfgrnError(f"weights.safetensors in {folder} is cut off or from another model. Copy it again.")
+            raise BfgrnError(
+                f"weights.safetensors in {folder} is cut off or from another model. Copy it again."
+            )
         settings = resolve(description["settings"])
         module = task_class(settings).build(settings, description["blueprint"])
         module.load_state_dict(load(weights))
         tables = {name: pd.DataFrame(columns) for name, columns in description["tables"].items()}
-        return module.eval(), Result(description["verdict"], description["trusted"], description["metrics"], tables)
+        return module.eval(), Result(
+            description["verdict"], description["trusted"], description["metrics"], tables
+        )
     except BfgrnError:
         raise
     except OSError as error:

@@ -38,7 +38,9 @@ def _wandb_run(settings: Settings, work: Path | None) -> Iterator[Logger]:
             reinit="create_new",
         )
     except wandb.errors.Error as error:
-        raise BfgrnError(f"wandb could not start: {error} Run `wandb login`, or set logger.offline=true.") from None
+        raise BfgrnError(
+            f"wandb could not start: {error} Run `wandb login`, or set logger.offline=true."
+        ) from None
     # Lightning never ends a run, so the next job of a sweep would write into this one.
     with run:
         yield WandbLogger(experiment=run)

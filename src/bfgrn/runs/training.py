@@ -26,7 +26,11 @@ from bfgrn.tasks.base import Task
 
 
 def train_and_evaluate(
-    settings: Settings, data: LightningDataModule, blueprint: dict[str, Any], logger: Logger | None, work: Path | None
+    settings: Settings,
+    data: LightningDataModule,
+    blueprint: dict[str, Any],
+    logger: Logger | None,
+    work: Path | None,
 ) -> tuple[Task, Result]:
     """Build the task's module, train it and score it. A checkpoint found in `work` is continued."""
     with torch.random.fork_rng([]), _quiet_lightning():
@@ -43,18 +47,24 @@ def train_and_evaluate(
         torch.manual_seed(settings.seed)
         result = module.eval().evaluate(data)
     if logger:
-        logger.log_metrics({name: float(value) for name, value in result.metrics.items()}, trainer.current_epoch)
+        logger.log_metrics(
+            {name: float(value) for name, value in result.metrics.items()}, trainer.current_epoch
+        )
         logger.save()
     return module, result
 
 
 def _trainer(settings: Settings, logger: Logger | None, checkpoint: Path | None) -> Trainer:
     if settings.trainer.devices > 1:
-        raise BfgrnError(f"trainer.devices={settings.trainer.devices}: training runs on one device. Leave it at 1.")
+        raise BfgrnError(
+            f"trainer.devices={settings.trainer.devices}: training runs on one device. Leave it at 1."
+        )
     callbacks: list[Callback] = [_Epochs(settings.seed, settings.trainer.progress_bar)]
     if checkpoint:
         callbacks.append(
-            ModelCheckpoint(checkpoint.parent, checkpoint.stem, enable_version_counter=False, save_on_train_epoch_end=True)
+            ModelCheckpoint(
+                checkpoint.parent, checkpoint.stem, enable_version_counter=False, save_on_train_epoch_end=True
+            )
         )
     try:
         return Trainer(
@@ -117,10 +127,14 @@ class _Epochs(Callback):
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         self.bar.close()
 
-    def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
+    def on_save_checkpoint(
+        self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
         checkpoint["should_stop"] = bool(trainer.should_stop)
 
-    def on_load_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
+    def on_load_checkpoint(
+        self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
         if checkpoint["should_stop"]:  # it had stopped early, and only its scoring was cut off
             trainer.fit_loop.max_epochs = checkpoint["epoch"] + 1
 

@@ -1,0 +1,159 @@
+"""The text of an equation as a SymPy expression. It is checked against a short list, and never evaluated."""
+
+import ast
+import math
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import sympy
+from sympy import Expr
+
+from bfgrn.messages import BfgrnError, suggest
+
+LONGEST_TEXT = 20_000
+DEEPEST_NESTING = 20  # of function calls and powers
+TINY = 1e-100  # stands for zero under a logarithm or a fractional power
+
+TIME = sympy.Symbol("t")
+neighbors = sympy.Function("neighbors")
+
+
+class choose(sympy.Function):
+    """`choose(a, b, x, y)` is x where a > b and y elsewhere."""
+
+    @classmethod
+    def eval(cls, a: Expr, b: Expr, x: Expr, y: Expr) -> Expr | None:
+        if a.is_Number and b.is_Number:
+            return x if a > b else y
+        return x if x == y else None
+
+    def _eval_derivative(self, symbol: sympy.Symbol) -> Expr:
+        a, b, x, y = self.args
+        return choose(a, b, x.diff(symbol), y.diff(symbol))
+
+
+def _maximum(a: Expr, b: Any) -> Expr:
+    return choose(a, b, a, b)
+
+
+def _power(base: Expr, exponent: Expr) -> Expr:
+    """A solver may step just below zero, where a fractional power has no value: it counts as zero there."""
+    if base.is_Number and exponent.is_Number:
+        return sympy.Float(math.pow(base, exponent))
+    if _is_whole(exponent):
+        return base ** int(exponent)
+    return _maximum(base, TINY) ** exponent
+
+
+def _hill_power(x: Expr, n: Expr) -> Expr:
+    """With an odd n, a negative x would meet the pole at x = -1."""
+    return _power(_maximum(x, 0) if _is_whole(n) and int(n) % 2 else x, n)
+
+
+def _is_whole(number: Expr) -> bool:
+    return bool(number.is_Number) and float(number).is_integer() and abs(float(number)) < 1000
+
+
+FUNCTIONS: dict[str, Callable[..., Expr]] = {
+    "activate": lambda x, n: _hill_power(x, n) / (1 + _hill_power(x, n)),
+    "inhibit": lambda x, n: 1 / (1 + _hill_power(x, n)),
+    "neighbors": lambda x: neighbors(x),
+    "exp": lambda x: sympy.Float(math.exp(x)) if x.is_Number else sympy.exp(x),
+    "log": lambda x: sympy.Float(math.log(x)) if x.is_Number else sympy.log(_maximum(x, TINY)),
+    "sqrt": lambda x: _power(x, sympy.Float(0.5)),
+    "min": lambda a, b: choose(a, b, b, a),
+    "max": _maximum,
+}
+OPERATORS: dict[type, Callable[..., Expr]] = {
+    ast.Add: lambda a, b: a + b,
+    ast.Sub: lambda a, b: a - b,
+    ast.Mult: lambda a, b: a * b,
+    ast.Div: lambda a, b: a / b,
+    ast.USub: lambda a: -a,
+    ast.UAdd: lambda a: a,
+}
+NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+NAME = r"[^\W\d]\w*"
+
+
+def parse(text: str, meanings: Mapping[str, Expr], where: str) -> Expr:
+    """Read `text`, in which each name stands for its entry in `meanings`. `where` leads any message."""
+    try:
+        if len(text) > LONGEST_TEXT:
+            raise BfgrnError(f"it has {len(text)} characters, and the limit is {LONGEST_TEXT}.")
+        source, words = _mask_words(text, meanings)
+        expression = _build(ast.parse(source, mode="eval").body, words, meanings, depth=0)
+        if expression.has(sympy.zoo, sympy.nan, sympy.oo, -sympy.oo):
+            raise ArithmeticError
+        if any(call.args[0].has(neighbors) for call in expression.atoms(neighbors)):
+            raise BfgrnError("neighbors() cannot stand inside neighbors().")
+        return expression
+    except BfgrnError as error:
+        problem = str(error)
+    except SyntaxError:
+        problem = "there is a syntax error. Check the brackets, and write * between factors."
+    except (ArithmeticError, ValueError):
+        problem = "it divides by zero, or a constant in it has no finite value."
+    except (RecursionError, MemoryError):
+        problem = "it has too many terms or brackets."
+    raise BfgrnError(f"In {where}, '{text[:120]}': {problem}")
+
+
+def _mask_words(text: str, meanings: Mapping[str, Expr]) -> tuple[str, list[str | float]]:
+    """Swap names and numbers for w0, w1, ..., so that `lambda` or `NKX2-1` means nothing to Python's grammar."""
+    unusual = sorted((name for name in meanings if not re.fullmatch(NAME, name)), key=len, reverse=True)
+    declared = "".join(rf"{re.escape(name)}(?![\w.])|" for name in unusual)
+    words: list[str | float] = []
+
+    def mask(match: re.Match[str]) -> str:
+        quoted, name, number, sign, other = match.groups()
+        if other:
+            raise BfgrnError(f"'{other}' is not allowed. Put a name that holds it between backticks.")
+        if sign:
+            return "**" if sign == "^" else sign
+        if name in unusual and all(part in meanings or part.isdigit() for part in re.split(r"[-+*/]", name)):
+            raise BfgrnError(f"{name} could be one name or arithmetic. Write `{name}`, or add spaces.")
+        words.append(float(number) if number else quoted or name)
+        return f" w{len(words) - 1} "
+
+    tokens = rf"`([^`]+)`|({declared}{NAME})|({NUMBER})|([-+*/^(),])|(\S)"
+    return " ".join(re.sub(tokens, mask, text.replace("−", "-")).split()), words
+
+
+def _build(node: ast.AST, words: list[str | float], meanings: Mapping[str, Expr], depth: int) -> Expr:
+    if depth > DEEPEST_NESTING:
+        raise BfgrnError(f"functions and powers are nested more than {DEEPEST_NESTING} deep.")
+    match node:
+        case ast.Name(id=mask):
+            word = words[int(mask[1:])]
+            if isinstance(word, float):
+                return number(word)
+            if word not in meanings:
+                raise BfgrnError(
+                    f"'{word}' is not known here. {suggest(word, meanings)} "
+                    "A parameter must be listed under parameters or infer."
+                )
+            return meanings[word]
+        case ast.BinOp(left, ast.Pow(), right):
+            return _power(*(_build(side, words, meanings, depth + 1) for side in (left, right)))
+        case ast.BinOp(left, operator, right) if type(operator) in OPERATORS:
+            return OPERATORS[type(operator)](
+                *(_build(side, words, meanings, depth) for side in (left, right))
+            )
+        case ast.UnaryOp(operator, operand):
+            return OPERATORS[type(operator)](_build(operand, words, meanings, depth))
+        case ast.Call(ast.Name(id=mask), arguments, []):
+            name = str(words[int(mask[1:])])
+            if name not in FUNCTIONS:
+                raise BfgrnError(f"'{name}' is not a function. {suggest(name, FUNCTIONS)}")
+            expected = FUNCTIONS[name].__code__.co_argcount
+            if len(arguments) != expected:
+                raise BfgrnError(f"{name}() takes {expected} argument(s), not {len(arguments)}.")
+            return FUNCTIONS[name](*(_build(argument, words, meanings, depth + 1) for argument in arguments))
+    raise SyntaxError
+
+
+def number(value: float) -> Expr:
+    """17 digits, so that the compiled expression holds the very same float."""
+    return sympy.Integer(int(value)) if value in (0, 1) else sympy.Float(value, 17)

@@ -1,0 +1,111 @@
+"""Simulated measurements of a system."""
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from bfgrn import keys
+from bfgrn.dynamics.solver import solve
+from bfgrn.dynamics.system import System
+from bfgrn.messages import BfgrnError, suggest
+from bfgrn.settings import SimulationSettings
+
+MOST_VALUES = 500_000_000
+
+
+def simulate(system: System, settings: SimulationSettings, seed: int) -> AnnData:
+    """One row per series, cell and time. Genes that are not measured are empty, but for an exact start."""
+    random = np.random.default_rng(seed)
+    times = _times(settings)
+    if (size := settings.series * len(times) * system.cells * len(system.genes)) > MOST_VALUES:
+        raise BfgrnError(
+            f"This simulation has {size:,} values, and the limit is {MOST_VALUES:,}. Use fewer series."
+        )
+    measured = settings.genes or list(system.observables or system.genes)
+    for name in measured:
+        if name not in (choices := [*system.genes, *system.observables]):
+            raise BfgrnError(
+                f"simulation.genes names '{name}', which the system lacks. {suggest(name, choices)}"
+            )
+    system = system.replace(dosed=tuple(settings.knockout)) if settings.knockout else system
+    parameters, inputs = system.values(), series_inputs(system, settings)
+    start = initial_states(system, settings, parameters, inputs, random)
+
+    # `initial:` holds at t = 0, which need not be measured.
+    origin = min(0.0, times[0])
+    states = solve_precisely(system, np.r_[origin, times], start, parameters, inputs)[:, 1:]
+    names = list(dict.fromkeys([*system.genes, *measured] if settings.exact_start else measured))
+    exact = system.outputs(names)(times[:, None], states, parameters, inputs[:, None])
+    values = exact + random.normal(0, settings.noise, exact.shape)
+    values = np.maximum(values, 0) if settings.clip else values
+    values[..., [name not in measured for name in names]] = np.nan
+    if settings.exact_start:
+        values[:, 0, :, : len(system.genes)] = states[:, 0]
+
+    adata = as_anndata(system, values, names, times, inputs)
+    if settings.knockout:
+        adata.obs["knockout"] = pd.Categorical([",".join(settings.knockout)] * adata.n_obs)
+    adata.uns[keys.TRUE_PARAMETERS] = dict(system.parameters)
+    return adata
+
+
+def series_inputs(system: System, settings: SimulationSettings) -> np.ndarray:
+    """[N, C, I], with each dose at 0. A list of values for an input is cycled over the series."""
+    for name in settings.inputs:
+        if name not in system.inputs:
+            raise BfgrnError(
+                f"simulation.inputs names '{name}', which is no input. {suggest(name, system.inputs)}"
+            )
+    inputs = np.zeros((settings.series, system.cells, len(system.inputs) + len(system.dosed)))
+    for index, name in enumerate(system.inputs):
+        levels = np.atleast_1d(settings.inputs.get(name, []))
+        if not 0 < len(levels) <= settings.series:
+            raise BfgrnError(
+                f"The input '{name}' has {len(levels)} values for {settings.series} series. Give "
+                f"simulation.inputs.{name}=VALUE, or a list with simulation.series at least its length."
+            )
+        inputs[:, :, index] = np.resize(levels, settings.series)[:, None]
+    return inputs
+
+
+def initial_states(
+    system: System,
+    settings: SimulationSettings,
+    parameters: np.ndarray,
+    inputs: np.ndarray,
+    random: np.random.Generator,
+) -> np.ndarray:
+    """[N, C, G]: the system's `initial` values, and random ones for the other genes."""
+    drawn = random.uniform(*settings.initial_range, (len(inputs), system.cells, len(system.genes)))
+    is_written = [gene in system.initial for gene in system.genes]
+    start = np.where(is_written, system.start(0.0, drawn, parameters, inputs), drawn)
+    return np.where(system.knocked_out(inputs), 0.0, start)
+
+
+def solve_precisely(
+    system: System, times: np.ndarray, start: np.ndarray, parameters: np.ndarray, inputs: np.ndarray
+) -> np.ndarray:
+    """`solve` where the genes' sizes are not known beforehand: it is repeated if one proves to be tiny."""
+    states = solve(system, times, start, parameters, inputs, tolerance=1e-10)
+    size = np.abs(states).max(axis=(0, 1, 2))
+    if ((size > 0) & (size < 1e-2)).any():
+        return solve(system, times, start, parameters, inputs, np.where(size > 0, size, 1.0), tolerance=1e-10)
+    return states
+
+
+def as_anndata(
+    system: System, values: np.ndarray, names: list[str], times: np.ndarray, inputs: np.ndarray
+) -> AnnData:
+    """`values` [N, T, C, O] as rows of series, cell and time."""
+    series, cell, time = np.indices((len(values), system.cells, len(times))).reshape(3, -1)
+    columns = {"series": series, "cell": cell, "time": times[time]}
+    columns |= {name: inputs[series, cell, index] for index, name in enumerate(system.inputs)}
+    obs = pd.DataFrame(columns, index=np.arange(len(series)).astype(str))
+    return AnnData(values[series, time, cell], obs, pd.DataFrame(index=names))
+
+
+def _times(settings: SimulationSettings) -> np.ndarray:
+    times = np.unique(settings.times) if settings.times else np.linspace(0, settings.end, settings.points)
+    if len(times) < 2:
+        raise BfgrnError(f"simulation.times={settings.times} has one time. Give at least two.")
+    return times[[0, -1]] if settings.end_points_only else times

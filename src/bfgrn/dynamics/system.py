@@ -1,0 +1,158 @@
+"""A circuit of ODEs: the one source of vector fields and Jacobians."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import sympy
+from sympy import Expr, Symbol
+
+from bfgrn.data.genes import match_one_to_one
+from bfgrn.dynamics.expressions import TIME, choose, number, parse
+from bfgrn.dynamics.formula import Arguments, Formula
+from bfgrn.dynamics.tissue import Tissue
+from bfgrn.messages import BfgrnError, listed, suggest
+
+
+@dataclass(frozen=True)
+class System:
+    """The content of a system file.
+
+    Its formulas take the values of `infer` as their parameters, in that order; all other parameters are
+    constants inside them. Their inputs are `inputs`, and then one dose for each gene in `dosed`.
+    """
+
+    equations: dict[str, str]
+    parameters: dict[str, float] = field(default_factory=dict)
+    infer: tuple[str, ...] = ()
+    bounds: dict[str, tuple[float, float]] = field(default_factory=dict)
+    tissue: Tissue | None = None
+    inputs: tuple[str, ...] = ()
+    observables: dict[str, str] = field(default_factory=dict)
+    initial: dict[str, str] = field(default_factory=dict)
+    dosed: tuple[str, ...] = ()  # genes whose production a dose multiplies; a dose of 0 is a knockout
+
+    def __post_init__(self) -> None:
+        names = [*self.genes, *(self.parameters.keys() - set(self.infer)), *self.infer, *self.inputs]
+        uses = Counter(["t", *names, *self.observables])
+        if repeated := [name for name, count in uses.items() if count > 1]:
+            raise BfgrnError(
+                f"'{repeated[0]}' has two meanings in the system. Genes, parameters, inputs and observables "
+                "each need a name of their own, and t is time."
+            )
+        self.check_genes(self.initial, "initial")
+        self.check_genes(self.dosed, "the knockout")
+        for name, (low, high) in self.bounds.items():
+            if name not in (*self.parameters, *self.infer):
+                raise BfgrnError(f"bounds names '{name}', which is no parameter. {suggest(name, self.infer)}")
+            if not low < high:
+                raise BfgrnError(
+                    f"The bounds of {name} are [{low:g}, {high:g}]. Write [low, high], low first."
+                )
+        # Parse all of it now, so that a mistake shows when the file is read.
+        _ = self.rates, self.start, self.outputs(list(self.observables))
+
+    @property
+    def genes(self) -> list[str]:
+        return list(self.equations)
+
+    @property
+    def cells(self) -> int:
+        return self.tissue.cells if self.tissue else 1
+
+    @cached_property
+    def rates(self) -> Formula:
+        """d(state)/dt."""
+        rates = {gene: self._parse(text, f"the equation of {gene}") for gene, text in self.equations.items()}
+        for gene, dose in zip(self.dosed, self._arguments.inputs[len(self.inputs) :], strict=True):
+            rates[gene] = _dosed(rates[gene], dose)
+        return self._formula(list(rates.values()))
+
+    @cached_property
+    def start(self) -> Formula:
+        """The initial state of the genes in `initial`, and 0 for the others."""
+        states = [
+            self._parse(self.initial.get(gene, "0"), f"the initial value of {gene}") for gene in self.genes
+        ]
+        if any(state.has(TIME, *self._arguments.genes) for state in states):
+            raise BfgrnError("An initial value names a gene or t. Use numbers, parameters and inputs only.")
+        return self._formula(states)
+
+    def outputs(self, names: Sequence[str]) -> Formula:
+        """What is measured under each of `names`: an observable or a gene."""
+        return self._formula(
+            [
+                self._parse(self.observables[name], f"the observable {name}")
+                if name in self.observables
+                else Symbol(name)
+                for name in names
+            ]
+        )
+
+    def values(self) -> np.ndarray:
+        """The file's values of the parameters in `infer`, for simulating and analysing."""
+        if missing := [name for name in self.infer if name not in self.parameters]:
+            raise BfgrnError(
+                f"There is no value for {listed(missing)}. Add each under parameters, "
+                f"or as +parameters.{missing[0]}=VALUE."
+            )
+        return np.array([self.parameters[name] for name in self.infer], dtype=float)
+
+    def knocked_out(self, inputs: np.ndarray) -> np.ndarray:
+        """Where a dose in `inputs` [..., I] is 0, by gene, [..., G]. Such a gene starts at 0 and stays there."""
+        absent = np.zeros((*inputs.shape[:-1], len(self.genes)), dtype=bool)
+        absent[..., [self.genes.index(gene) for gene in self.dosed]] = inputs[..., len(self.inputs) :] == 0
+        return absent
+
+    def blinded(self) -> "System":
+        """The system without the values that a fit is to find."""
+        return self.replace(parameters={k: v for k, v in self.parameters.items() if k not in self.infer})
+
+    def replace(self, **changes: Any) -> "System":
+        return dataclasses.replace(self, **changes)
+
+    def spelled(self, names: Sequence[str]) -> list[str]:
+        """`names` in the letter case of the system's genes and observables, where that is unambiguous."""
+        own = [*self.genes, *self.observables]
+        return [
+            own[at] if at >= 0 else name for name, at in zip(names, match_one_to_one(names, own), strict=True)
+        ]
+
+    def check_genes(self, names: Any, where: str) -> None:
+        for name in names:
+            if name not in self.equations:
+                raise BfgrnError(
+                    f"{where} names '{name}', which is no gene of the system. {suggest(name, self.genes)}"
+                )
+
+    def to_dict(self) -> dict[str, Any]:
+        """The entries of a system file. Doses belong to an experiment, and are left out."""
+        entries = {
+            item.name: getattr(self, item.name) for item in dataclasses.fields(self) if item.name != "dosed"
+        }
+        entries["tissue"] = self.tissue and self.tissue.to_dict()
+        return {key: value for key, value in entries.items() if value}
+
+    @cached_property
+    def _arguments(self) -> Arguments:
+        inputs = [*self.inputs, *(f"`dose of {gene}`" for gene in self.dosed)]
+        return Arguments(*(tuple(map(Symbol, names)) for names in (self.genes, self.infer, inputs)))
+
+    def _parse(self, text: str, where: str) -> Expr:
+        constants = {name: number(value) for name, value in self.parameters.items()}
+        variables = {name: Symbol(name) for name in ("t", *self.genes, *self.infer, *self.inputs)}
+        return parse(text, constants | variables, where)
+
+    def _formula(self, expressions: list[Expr]) -> Formula:
+        return Formula(expressions, self._arguments, (self.tissue or Tissue()).averaging)
+
+
+def _dosed(rate: Expr, dose: Symbol) -> Expr:
+    """Multiply the terms that have no minus sign by `dose`. At 0 the gene stands still."""
+    terms = sympy.Add.make_args(sympy.expand_mul(rate, deep=False))
+    scaled = sympy.Add(*(term if term.could_extract_minus_sign() else dose * term for term in terms))
+    return choose(dose, 0, scaled, 0)

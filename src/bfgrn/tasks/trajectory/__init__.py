@@ -1,0 +1,1 @@
+"""task=trajectory: a system's parameters from tracked cells or time courses."""

@@ -1,0 +1,85 @@
+"""From AnnData to the course that a trajectory PINN is trained on."""
+
+import dataclasses
+
+import numpy as np
+from anndata import AnnData
+
+from bfgrn import keys
+from bfgrn.data.times import held_out_rows, require_times
+from bfgrn.data.tracks import Tracks, gather_tracks
+from bfgrn.data.transform import Transform
+from bfgrn.dynamics.course import Course, build_course
+from bfgrn.dynamics.system import System
+from bfgrn.messages import BfgrnError, listed, note, suggest
+from bfgrn.settings import DataSettings, Settings
+from bfgrn.tasks.full_batch import FullBatch
+
+
+class CourseData(FullBatch[Course]):
+    def __init__(self, adata: AnnData, system: System, settings: Settings) -> None:
+        # The user wrote the equations for these very numbers, so `auto` leaves them alone.
+        self.transform = None
+        if settings.data.transform not in ("auto", "none"):
+            self.transform = Transform.choose(adata, settings.data.transform)
+            adata = self.transform.apply(adata)
+        self.tracks = tracks_of(adata, system, settings.data)
+        self.is_held_out = _held_out_rows(adata, settings.data)
+        values = self.tracks.values.copy()
+        values[tuple(index[self.is_held_out] for index in self.tracks.place)] = np.nan
+        course = build_course(
+            system, dataclasses.replace(self.tracks, values=values), settings.data.exact_start
+        )
+        _check_fit_is_possible(course)
+        self.given_noise = _given_noise(settings.task.noise, course.outputs)
+        _describe(course)
+        super().__init__(adata, course, settings.model.steps)
+
+
+def tracks_of(adata: AnnData, system: System, settings: DataSettings) -> Tracks:
+    times = require_times(adata, settings)
+    tracks = gather_tracks(adata, times, system.tissue and system.tissue.cells, system.inputs)
+    tracks.columns = system.spelled(tracks.columns)
+    tracks.knockouts = [system.spelled(genes) for genes in tracks.knockouts]
+    return tracks
+
+
+def _held_out_rows(adata: AnnData, settings: DataSettings) -> np.ndarray:
+    is_held_out = held_out_rows(adata, settings)
+    if keys.GIVEN_SPLIT in adata.obs:
+        is_held_out |= (adata.obs[keys.GIVEN_SPLIT] == "test").to_numpy()
+    return is_held_out
+
+
+def _check_fit_is_possible(course: Course) -> None:
+    system = course.system
+    if not system.infer:
+        raise BfgrnError("The system has nothing to infer. List the unknown parameters as `infer: [a, b]`.")
+    if not np.isfinite(course.values[course.times > course.times[:, :1]]).any():
+        raise BfgrnError(
+            "No series has a measurement after its first time point, and a fit needs at least two times. "
+            "Check data.time_key, data.series_key and data.cell_key."
+        )
+
+
+def _given_noise(noise: float | dict[str, float], outputs: list[str]) -> np.ndarray:
+    if not isinstance(noise, dict):
+        return np.full(len(outputs), noise)
+    for name in noise:
+        if name not in outputs:
+            raise BfgrnError(f"task.noise names '{name}', which is not measured. {suggest(name, outputs)}")
+    return np.array([noise.get(name, np.nan) for name in outputs])
+
+
+def _describe(course: Course) -> None:
+    system = course.system
+    cells = f" of {system.cells} cells" if system.cells > 1 else ""
+    note(
+        f"{len(course.times)} series{cells}, from t = {course.times.min():g} to {course.times.max():g}, with "
+        f"{np.isfinite(course.values).sum()} measured values of {listed(course.outputs)}."
+    )
+    if hidden := [gene for gene in system.genes if gene not in course.outputs]:
+        note(f"Not measured directly: {listed(hidden)}.")
+    if system.dosed:
+        note(f"Knocked out in some series, and held at 0 there: {listed(system.dosed)}.")
+    note(f"To estimate: {listed(system.infer, 20)}, and {course.is_free.sum()} initial values.")
