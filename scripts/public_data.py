@@ -13,7 +13,7 @@ REGISTRY = DATA / "registry.tsv"
 
 def registry() -> dict[str, dict[str, dict[str, str]]]:
     """The registry's rows, by set and file."""
-    sets = {}
+    sets: dict[str, dict[str, dict[str, str]]] = {}
     with REGISTRY.open(encoding="utf-8", newline="") as stream:
         for row in csv.DictReader(stream, delimiter="\t"):
             sets.setdefault(row["set"], {})[row["file"]] = row

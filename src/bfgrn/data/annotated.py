@@ -11,7 +11,7 @@ from scipy import sparse
 
 from bfgrn.data.matrices import Matrix, stored
 from bfgrn.data.tables import find_column
-from bfgrn.messages import BfgrnError, note, suggest
+from bfgrn.messages import BfgrnError, listed, note, suggest
 from bfgrn.settings import DataSettings
 
 
@@ -32,7 +32,7 @@ def read_annotated(path: Path, settings: DataSettings, query: bool) -> AnnData:
 
 
 def extract(adata: AnnData, settings: DataSettings, query: bool, owned: bool = False) -> AnnData:
-    """The chosen layer under the chosen gene names. It shares no memory with `adata` unless that is `owned`."""
+    """The chosen layer under the chosen gene names. Memory is shared only if `adata` is `owned`."""
     layers = [*(["X"] if _has_x(adata) else []), *adata.layers, *(["raw"] if adata.raw is not None else [])]
     layer = find_column(settings.layer, layers)
     if layer is None:
@@ -40,7 +40,9 @@ def extract(adata: AnnData, settings: DataSettings, query: bool, owned: bool = F
             f"The data has no matrix '{settings.layer}': set data.layer. {suggest(settings.layer, layers)}"
         )
     holder = adata.raw if layer == "raw" and layer not in adata.layers else adata
-    matrix = adata.layers[layer] if layer in adata.layers else holder.X
+    if others := [name for name in layers if name != layer]:
+        note(f"The values come from {layer}; data.layer could also choose {listed(others)}.")
+    matrix = holder.X if layer not in set(adata.layers) else adata.layers[layer]
     return AnnData(
         _in_memory(matrix, owned),
         obs=adata.obs.rename(columns=str),

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bfgrn.data.numbers import MISSING, is_value, to_float
-from bfgrn.data.tables import SAMPLE_ROWS, Rows, format_of, plain_name, read_rows
+from bfgrn.data.tables import SAMPLE_ROWS, Rows, format_of, plain_name, read_rows, with_row_names
 from bfgrn.data.writing import unguarded
 from bfgrn.messages import BfgrnError, listed, note, warn
 
@@ -124,18 +124,13 @@ def _frame(rows: Rows, width: int = 0) -> pd.DataFrame:
 
 
 def _is_prose(row: list[str]) -> bool:
-    return not any(row[1:]) and (" " in row[0] or row[0].startswith("sep="))
+    is_note = not any(row[1:]) and (" " in row[0] or row[0].startswith("sep="))
+    return is_note or set(row) <= {"", "-"}
 
 
 def _with_header(rows: Rows, header: int, path: str | Path) -> pd.DataFrame:
-    names = [plain_name(cell) for cell in rows[header]]
     body = {number: row for number, row in rows.items() if number > header and row != rows[header]}
-    if (
-        body
-        and all(len(row) == len(names) + 1 for row in body.values())
-        and any(row[-1] for row in body.values())
-    ):
-        names = ["", *names]  # R's row names
+    names = [plain_name(cell) for cell in with_row_names(rows[header], body)]
     table = _frame(body, len(names))
     source, target = _ends(names) or (0, 1)
     edges = pd.DataFrame({"source": table[source], "target": table[target], "sign": 0})
@@ -154,7 +149,8 @@ def _with_header(rows: Rows, header: int, path: str | Path) -> pd.DataFrame:
         genetic = table[names.index("experimentalsystemtype")].str.casefold() == "genetic"
         if genetic.any():
             note(
-                f"Left out {genetic.sum():,} genetic interactions of {Path(path).name}, which are not physical."
+                f"Left out {genetic.sum():,} genetic interactions of {Path(path).name}, which are not "
+                "physical."
             )
         edges = edges[~genetic]
     return edges.copy()
@@ -179,18 +175,18 @@ def _without_header(rows: Rows, path: str | Path) -> pd.DataFrame:
         raise BfgrnError(
             f"{path} is a matrix, which could run either way. List its edges as source, target, sign."
         )
-    middle, third = (_share_of_signs(table[column]) for column in (1, 2))
-    column = 1 if is_sif or (middle > 0.5 and middle > third and table[2].any()) else 2
-    if (
-        len(table) > 2
-        and _sign(table.iat[0, column]) is None
-        and _share_of_signs(table[column].iloc[1:]) == 1
-        and not is_sif
-    ):
+    if len(table) > 1 and any(plain_name(cell) in _SIGNS for cell in table.iloc[0, 1:3]):
         note(
-            f"The first row of {Path(path).name} is taken as its header: {listed(filter(None, table.iloc[0]))}."
+            f"The first row of {Path(path).name} is taken as its header: "
+            f"{listed(filter(None, table.iloc[0]))}."
         )
         table = table.iloc[1:]
+    middle, third = (_share_of_signs(table[column]) for column in (1, 2))
+    if middle == 1 and not table[2].any() and not all(map(is_value, table[0])):
+        raise BfgrnError(
+            f"{path} has one column of genes and one of signs. Each row needs a source and a target."
+        )
+    column = 1 if is_sif or (middle > 0.5 and middle > third and table[2].any()) else 2
     if column == 2:
         edges = pd.DataFrame({"source": table[0], "target": table[1], "sign": 0})
         return _signed(edges, table[2], path, declared=False) if third > 0.5 else edges
@@ -207,7 +203,7 @@ def _without_header(rows: Rows, path: str | Path) -> pd.DataFrame:
 
 def _sign(text: str) -> float | None:
     """A word as 1, -1 or 0, a number as itself, and None for anything else."""
-    text = unguarded(text).casefold()
+    text = unguarded(text).casefold().strip(".")
     for pattern, sign in ((_POSITIVE, 1), (_NEGATIVE, -1), (_UNSIGNED, 0)):
         if pattern.fullmatch(text):
             return sign
@@ -224,9 +220,16 @@ def _share_of_signs(column: pd.Series) -> float:
 def _signed(edges: pd.DataFrame, column: pd.Series, path: str | Path, declared: bool) -> pd.DataFrame:
     """Add the signs of `column`. Unless it is `declared` to hold signs, its numbers may be scores."""
     values = {text: _sign(text) for text in column.unique()}
-    if strange := [text for text, value in values.items() if value is None]:
+    strange = [text for text, value in values.items() if value is None]
+    if strange and any(re.fullmatch(r"[+-]?\d[\d.,]*", text) for text in values):
+        raise BfgrnError(
+            f"Row {column.index[column == strange[0]][0]} of {path} has the sign '{strange[0]}' among "
+            "numbers. Write 1 or -1, or leave it empty if it is not known."
+        )
+    if strange:
         warn(
-            f"These kinds of edge in {Path(path).name} are not known, and count as unsigned: {listed(strange)}."
+            f"These kinds of edge in {Path(path).name} are not known, and count as unsigned: "
+            f"{listed(strange)}."
         )
     signs = column.map({text: np.sign(value or 0) for text, value in values.items()}).to_numpy(dtype=int)
     numbers = {value for text, value in values.items() if value is not None and any(map(str.isdigit, text))}

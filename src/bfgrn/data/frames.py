@@ -9,21 +9,23 @@ import pandas as pd
 from anndata import AnnData
 
 from bfgrn import keys
-from bfgrn.data.numbers import decimal_mark, is_value, plain_floats, to_float
+from bfgrn.data.columns import Columns
+from bfgrn.data.numbers import is_value
 from bfgrn.data.roles import Roles, as_labels
-from bfgrn.data.tables import find_column, plain_name
+from bfgrn.data.tables import first_column, plain_name
 from bfgrn.data.writing import unguarded
 from bfgrn.messages import BfgrnError, listed, note, warn
 
 # Names of bookkeeping columns, as `plain_name` spells them. Short ones such as T, h and run are genes too.
 _BOOKKEEPING = re.compile(
-    r"(batch|replicate|plate|well|lane|donor|patient|subject|sample|experiment|cluster|group|condition|treatment"
-    r"|label|class|celltype|cellline|cell|series|row|index|passage|stage|timepoint|pseudotime|dose|split|fold)"
-    r"(id|no|nr|num|number|index)?|id|rep|sex|age|date|year|time|days?|hours?|minutes?|weeks?|leiden|louvain"
-    r"|seuratclusters|n(counts?|genes?|features?|umis?)(rna|bycounts)?|total(counts|umis?)|(percent|pct)\w*"
-    r"|sizefactors?|(umap|tsne)\d|bfgrn\w+"
+    r"(batch|replicate|plate|well|lane|donor|patient|subject|sample|experiment|cluster|group|condition"
+    r"|treatment|label|class|celltype|cellline|cell|series|row|index|passage|stage|timepoint|pseudotime|dose"
+    r"|split|fold)(id|no|nr|num|number|index)?|id|rep|sex|age|date|year|time|days?|hours?|minutes?|weeks?"
+    r"|leiden|louvain|seuratclusters|n(counts?|genes?|features?|umis?)(rna|bycounts)?|total(counts|umis?)"
+    r"|percent\w*|pct(counts\w*|mt|mito|ribo)|sizefactors?|(umap|tsne)\d|bfgrn\w+"
 )
-_QUANTITY = re.compile(r"[<>~≤≥$€£]?\s*-?\d+([.,]\d+\s*[^\d.,]*|\s*%)")  # a measurement with a unit attached
+_GENE_COLUMNS = ("gene", "gene name", "gene symbol", "marker", "feature", "variable")
+_VALUE_COLUMNS = ("value", "expression", "count", "counts", "measurement")
 
 
 def tidy_frame(frame: pd.DataFrame) -> pd.DataFrame:
@@ -43,8 +45,8 @@ def frame_to_anndata(
 ) -> AnnData:
     """Split a table into genes and annotations. `is_asked_for` tells the genes of `data.genes`, if given."""
     names = list(frame.columns)
-    separator = frame.attrs.get("separator")
-    if separator is not None and all(map(is_value, names)) and not all(map(str.isdigit, filter(None, names))):
+    table = Columns(frame)
+    if table.from_file and all(map(is_value, names)) and not all(map(str.isdigit, filter(None, names))):
         raise BfgrnError(
             f"The first row holds numbers ({listed(names, 4)}). Add a header that names the columns."
         )
@@ -53,86 +55,20 @@ def frame_to_anndata(
         raise BfgrnError(
             f"Column {place + 1}, after '{names[place - 1]}', has values but no name. Name or delete it."
         )
-    table = _Table(frame, separator or "")
     named = {"", *ignored, *chain(*roles.values())}
-    gene, value = (find_column(name, set(names) - named) for name in ("gene", "value"))
+    gene, value = (first_column(choices, set(names) - named) for choices in (_GENE_COLUMNS, _VALUE_COLUMNS))
     if gene and value:
         return _from_long(table, names.index(gene), names.index(value), roles)
+    if gene and not is_value(str(frame.iat[0, names.index(gene)])):
+        warn(
+            f"The column '{gene}' holds names, but each column is read as a gene. If the genes are in rows, "
+            "transpose the table; if it is a long table, call its column of numbers 'value'."
+        )
     return _from_wide(table, named, roles, is_asked_for)
 
 
-class _Table:
-    """The columns of a table by position, since names may repeat, and its decimal mark."""
-
-    def __init__(self, frame: pd.DataFrame, separator: str) -> None:
-        self.frame = frame
-        self.names = list(frame.columns)
-        self.separator = separator
-        self.decimal = "."
-        self.plain: dict[int, np.ndarray] = {}  # the columns that hold plain numbers
-        self.texts: dict[int, np.ndarray] = {}
-
-    def scan(self, positions: list[int]) -> None:
-        """Read the columns that may hold measurements, and settle the decimal mark from them."""
-        from_file = "separator" in self.frame.attrs
-        cells = self.frame.to_numpy().T if from_file else None
-        for index in positions:
-            if cells is not None:
-                texts = cells[index]
-            elif (column := self.frame.iloc[:, index]).dtype.kind in "iuf":
-                self.plain[index] = column.to_numpy(dtype=float, na_value=np.nan)
-                continue
-            else:
-                texts = column.astype(str).str.strip().to_numpy(dtype=object)
-            self.texts[index] = texts
-            if (values := plain_floats(texts)) is not None:
-                self.plain[index] = values
-        other = [texts for index, texts in self.texts.items() if index not in self.plain]
-        if self.separator == ";" or any("," in "".join(texts) for texts in other):
-            numeric = [texts for texts in self.texts.values() if all(map(is_value, texts[:20]))]
-            self.decimal = decimal_mark(chain(*numeric), self.separator)
-        if self.decimal == ",":
-            self.plain = {i: v for i, v in self.plain.items() if "." not in "".join(self.texts.get(i, ()))}
-
-    def numbers(self, index: int, required: bool) -> np.ndarray | None:
-        """A column as floats; None for one of words alone, unless it is `required` to be numbers."""
-        if index in self.plain:
-            return self.plain[index]
-        codes, texts = pd.factorize(self.texts[index])
-        parsed = [to_float(text, self.decimal) for text in texts]
-        values = np.array(parsed, dtype=float)
-        if None not in parsed:
-            return values[codes]
-        if not required and np.isnan(values).all() and not any(map(_QUANTITY.fullmatch, texts)):
-            return None
-        first = parsed.index(None)
-        mark = (
-            f" with a decimal {'comma' if self.decimal == ',' else 'point'}" if is_value(texts[first]) else ""
-        )
-        raise BfgrnError(
-            f"Row {self.frame.index[np.argmax(codes == first)]}, column '{self.names[index]}' holds "
-            f"'{texts[first][:40]}' where a number{mark} was expected. Correct it, leave it empty if it was not "
-            "measured, or add the column to data.ignore if it is not a gene."
-        )
-
-    def annotations(self, positions: list[int], roles: Roles) -> pd.DataFrame:
-        """These columns for `obs`. Times and a task's own columns become floats where they are numbers."""
-        obs = self.frame.iloc[:, positions].copy()
-        obs.attrs = {}
-        if repeated := list(obs.columns[obs.columns.duplicated()]):
-            raise BfgrnError(f"Several columns are called {listed(repeated)}. Rename all but one.")
-        for key, (name, *_) in roles.items():
-            if (key == keys.TIME or not key.startswith("bfgrn_")) and obs[name].dtype == object:
-                codes, texts = pd.factorize(obs[name].astype(str))
-                mark = decimal_mark(texts, self.separator) if self.decimal == "." else ","
-                parsed = [to_float(text.strip(), mark) for text in texts]
-                if None not in parsed:
-                    obs[name] = np.array(parsed, dtype=float)[codes]
-        return obs
-
-
 def _from_wide(
-    table: _Table, named: set[str], roles: Roles, is_asked_for: Callable[[str], bool] | None
+    table: Columns, named: set[str], roles: Roles, is_asked_for: Callable[[str], bool] | None
 ) -> AnnData:
     names = table.names
     asked = {name for name in names if is_asked_for and is_asked_for(name)}
@@ -151,12 +87,14 @@ def _from_wide(
                 raise
     if not genes:
         raise BfgrnError(
-            f"The table has no column of numbers that could be a gene; its columns are {listed(names)}. Give key "
-            "columns and one column per gene, or the columns 'gene' and 'value'."
+            f"The table has no column of numbers that could be a gene; its columns are {listed(names)}. Give "
+            "key columns and one column per gene, or the columns 'gene' and 'value'."
         )
-    if bookkeeping:
-        warn(f"Not read as genes, going by their names: {listed(bookkeeping)}. If one is a gene, rename it.")
-    if words := [names[index] for index in candidates if index not in genes]:
+    aside = {name: index for index, name in enumerate(names) if name not in named and index not in genes}
+    numeric = [name for name in bookkeeping if is_value(str(table.frame.iat[0, aside[name]]))]
+    if numeric:
+        warn(f"Not read as genes, going by their names: {listed(numeric)}. If one is a gene, rename it.")
+    if words := [name for name in aside if name not in numeric]:
         note(f"Not read as genes, since they hold text: {listed(words)}.")
     if is_asked_for is None:
         _warn_of_codes({names[index]: values for index, values in genes.items()})
@@ -180,17 +118,23 @@ def _warn_of_codes(genes: dict[str, np.ndarray]) -> None:
     odd_ones_out = 2 * len(whole) < len(genes)
 
     def is_code(values: np.ndarray) -> bool:
-        steps = np.diff(values)
-        in_runs = len(values) >= 12 and 0 < np.count_nonzero(steps) < len(values) / 4 and values.min() > 0
-        return bool(steps.any() and (odd_ones_out or in_runs or (len(values) >= 6 and (steps == 1).all())))
+        changes, kinds = np.count_nonzero(np.diff(values)), len(np.unique(values))
+        if kinds == 1 or odd_ones_out:
+            return kinds > 1
+        # Among counts, a code gives itself away: it numbers rows or blocks of rows, and skips no number.
+        is_numbering = values.max() - values.min() + 1 == kinds
+        counts_rows = len(values) >= 6 and kinds == len(values)
+        in_runs = len(values) >= 12 and changes < len(values) / 4 and values.min() > 0
+        return bool(in_runs or (is_numbering and (counts_rows or (values.min() == 1 and len(values) >= 20))))
 
     if codes := [name for name, values in whole.items() if is_code(values)]:
         warn(
-            f"Read as genes, though they look like codes or counters: {listed(codes)}. If so, set data.ignore."
+            f"Read as genes, though they look like codes or counters: {listed(codes)}. If so, set "
+            "data.ignore."
         )
 
 
-def _from_long(table: _Table, gene: int, value: int, roles: Roles) -> AnnData:
+def _from_long(table: Columns, gene: int, value: int, roles: Roles) -> AnnData:
     table.scan([value])
     values = table.numbers(value, required=True)
     others = [index for index, name in enumerate(table.names) if name and index not in (gene, value)]
@@ -208,9 +152,10 @@ def _from_long(table: _Table, gene: int, value: int, roles: Roles) -> AnnData:
         first = np.argmax((rows == rows[second]) & (columns == columns[second]))
         differing = [name for name in obs.columns if codes[name].iloc[first] != codes[name].iloc[second]]
         raise BfgrnError(
-            f"Rows {table.frame.index[first]} and {table.frame.index[second]} both give '{genes[columns[second]]}' "
-            f"for the same {listed(identity) or 'observation'}. Remove one, or name the column that tells them "
-            f"apart with data.series_key or data.cell_key{f' (they differ in {listed(differing)})' if differing else ''}."
+            f"Rows {table.frame.index[first]} and {table.frame.index[second]} both give "
+            f"'{genes[columns[second]]}' for the same {listed(identity) or 'observation'}. Remove one, or "
+            "name the column that tells them apart with data.series_key or "
+            f"data.cell_key{f' (they differ in {listed(differing)})' if differing else ''}."
         )
     firsts = np.unique(rows, return_index=True)[1]
     varying = [

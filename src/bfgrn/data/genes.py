@@ -40,8 +40,8 @@ def check_names(names: Sequence[str]) -> None:
     """Stop unless every gene has a name of its own."""
     if dates := dates_among(names):
         raise BfgrnError(
-            f"These gene names are dates: {listed(dates)}. A spreadsheet does that to names such as MARCH1 and "
-            "SEPT2. Restore the names, or leave the genes out with data.ignore."
+            f"These gene names are dates: {listed(dates)}. A spreadsheet does that to names such as MARCH1 "
+            "and SEPT2. Restore the names, or leave the genes out with data.ignore."
         )
     if unnamed := sum(not name for name in names):
         raise BfgrnError(
@@ -92,7 +92,8 @@ def align(query: AnnData, genes: Sequence[str]) -> np.ndarray:
     )
     if missing:
         warn(
-            f"{len(missing):,} of the model's genes are missing and count as unmeasured: {listed(missing, 50)}."
+            f"{len(missing):,} of the model's genes are missing and count as unmeasured: "
+            f"{listed(missing, 50)}."
         )
     return columns
 
@@ -118,8 +119,8 @@ def explain_mismatch(wanted: Sequence[str], owner: str, names: Sequence[str], ad
         return f"Without their version suffixes, {len(stems):,} Ensembl ids would match: remove the suffixes."
     same = id_kind(names) == id_kind(wanted)
     return (
-        f"The data has {id_kind(names)} such as {listed(names[:3])}, and {owner} has {id_kind(wanted)} such as "
-        f"{listed(wanted[:3])}. "
+        f"The data has {id_kind(names)} such as {listed(names[:3])}, and {owner} has {id_kind(wanted)} such "
+        f"as {listed(wanted[:3])}. "
         + ("Check that both are of one species and assay." if same else "Use the same kind of name in both.")
     )
 

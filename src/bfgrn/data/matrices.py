@@ -10,8 +10,6 @@ from scipy import sparse
 
 Matrix = Any  # a dense ndarray or a CSR matrix
 BLOCK_VALUES = 1 << 21
-LIBRARY_SIZE = "bfgrn_library_size"
-GENES_READ = "bfgrn_genes_read"
 
 
 @contextmanager

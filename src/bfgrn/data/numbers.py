@@ -5,12 +5,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from bfgrn.messages import BfgrnError, note
+from bfgrn.messages import BfgrnError
 
 MISSING_LABELS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null"})
 MISSING = frozenset({label.casefold() for label in MISSING_LABELS} | {"none", "n.a.", "-", "–", "—", "."})
 
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE)
+_PLAIN_COMMA = re.compile(r"-?\d+,\d+")
 _COMMA = re.compile(r"[+\-−]?\d*,\d+(e[+-]?\d+)?", re.IGNORECASE)
 _POINT = re.compile(r"[+\-−]?\d*\.\d+(e[+-]?\d+)?", re.IGNORECASE)
 # Whole numbers in groups of three, by the mark between the groups.
@@ -22,6 +23,8 @@ def to_float(text: str, decimal: str = ".") -> float | None:
     """The number that `text` spells: NaN where it says "missing", None where it is anything else."""
     if text.casefold() in MISSING:
         return np.nan
+    if decimal == "," and _PLAIN_COMMA.fullmatch(text):  # the usual case, quickly
+        return float(text.replace(",", "."))
     text = _SPACED.sub("", text.replace("−", "-"))
     thousands = "," if decimal == "." else "."
     if thousands in text:
@@ -55,25 +58,27 @@ def decimal_mark(cells: Iterable[str], separator: str) -> str:
         if mark and re.fullmatch(GROUPED[mark], cell):
             doubtful[mark] = cell
         elif mark:
-            return _announced(mark)
+            return mark
         elif "," in cell and "." in cell and is_value(cell):
-            return _announced("." if cell.rfind(".") > cell.rfind(",") else ",")
+            return "." if cell.rfind(".") > cell.rfind(",") else ","
         else:
             whole = whole or (cell.isdigit() and cell != "0")
     # Semicolons separate cells where the comma is the decimal mark.
     usual, other = ",." if separator == ";" else ".,"
     if not doubtful[other]:
-        return _announced(usual) if doubtful[usual] else "."
+        return usual if doubtful[usual] else "."
     if other == "." and not doubtful[","] and not whole:
         return "."
     example = doubtful[other]
     raise BfgrnError(
-        f"'{example}' could mean {example.replace(other, '')} or {example.replace(other, '.')}. Save the table "
-        "with commas between cells, decimal points and no thousands separators, or as .xlsx."
+        f"'{example}' could mean {example.replace(other, '')} or {example.replace(other, '.')}. Save the "
+        "table with commas between cells, decimal points and no thousands separators, or as .xlsx."
     )
 
 
-def _announced(mark: str) -> str:
-    if mark == ",":
-        note("Numbers are read with a decimal comma.")
-    return mark
+def doubtful_group(texts: np.ndarray, decimal: str) -> int | None:
+    """The position of a `1,250` among numbers like `0.5`, where it may be a slip for `1.250`."""
+    thousands = "," if decimal == "." else "."
+    grouped = [index for index, text in enumerate(texts) if thousands in text and text[-1].isdigit()]
+    habitual = any(decimal in texts[index] for index in grouped)
+    return grouped[0] if grouped and not habitual and any(decimal in text for text in texts) else None

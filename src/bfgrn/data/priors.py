@@ -11,7 +11,7 @@ from anndata import AnnData
 
 from bfgrn.data.edges import merge_repeats, read_edge_rows, read_edges
 from bfgrn.data.genes import dates_among, explain_mismatch, id_kind, match_names
-from bfgrn.data.tables import find_column, format_of, read_rows, read_table
+from bfgrn.data.tables import first_column, format_of, read_rows, read_table
 from bfgrn.messages import BfgrnError, listed, note, warn
 from bfgrn.settings import PriorSettings
 
@@ -49,9 +49,7 @@ class Prior:
 
 def read_prior(settings: PriorSettings, genes: Sequence[str], adata: AnnData | None = None) -> Prior:
     """Read the files of `prior.*` and keep what joins `genes`. `adata` lets a message offer other names."""
-    matcher = _Matcher(
-        list(genes), _read_aliases(aliases) if (aliases := getattr(settings, "aliases", None)) else {}, adata
-    )
+    matcher = _Matcher(list(genes), _read_aliases(settings.aliases) if settings.aliases else {}, adata)
     levels: dict[str, Any] = {}
     if settings.grn:
         edges = merge_repeats(matcher.edges(settings.grn, "grn"), Path(settings.grn).name)
@@ -78,20 +76,17 @@ def read_pathways(path: str | Path) -> pd.DataFrame:
     """One row per `pathway` and `gene`, from a GMT file or a table with those two columns."""
     if format_of(path) != ".gmt":
         table = read_table(path)
-        pathway, gene = (
-            next(filter(None, (find_column(name, table.columns) for name in names)), None)
-            for names in (_PATHWAY_COLUMNS, _MEMBER_COLUMNS)
-        )
+        pathway, gene = (first_column(names, table.columns) for names in (_PATHWAY_COLUMNS, _MEMBER_COLUMNS))
         if not pathway or not gene:
             raise BfgrnError(
-                f"{path} has the columns {listed(table.columns)}. prior.pathways takes a table with the columns "
-                "'pathway' and 'gene', or a GMT file whose name ends in .gmt."
+                f"{path} has the columns {listed(table.columns)}. prior.pathways takes a table with the "
+                "columns 'pathway' and 'gene', or a GMT file whose name ends in .gmt."
             )
         members = table[[pathway, gene]].set_axis(["pathway", "gene"], axis=1)
         return members[(members != "").all(axis=1)]
     rows, _ = read_rows(path, separator="\t")
-    # Name, description, genes. Enrichr follows each gene with a comma and a weight.
-    pairs = [(row[0], gene.partition(",")[0]) for row in rows.values() for gene in row[2:] if gene]
+    # Name, description, genes. Enrichr follows each gene with the weight ",1.0".
+    pairs = [(row[0], gene.removesuffix(",1.0")) for row in rows.values() for gene in row[2:] if gene]
     if not pairs:
         raise BfgrnError(
             f"{path} holds no gene set. Each row needs a name, a description and genes, with tabs between."
@@ -142,7 +137,8 @@ class _Matcher:
         found = self._positions(names)
         if dates := dates_among(names):
             warn(
-                f"A spreadsheet turned gene names in {Path(path).name} into dates, which match nothing: {listed(dates)}."
+                f"A spreadsheet turned gene names in {Path(path).name} into dates, which match nothing: "
+                f"{listed(dates)}."
             )
         shared = found["position"].nunique()
         if not shared or shared < LEAST_OVERLAP * min(len(names), len(self.genes)):
@@ -150,7 +146,8 @@ class _Matcher:
             if id_kind(names) not in ("symbols", id_kind(self.genes)):
                 advice += " Give a file of symbols, or a table of ids and symbols as prior.aliases."
             raise BfgrnError(
-                f"prior.{level}={path} names only {shared:,} of the data's {len(self.genes):,} genes. {advice}"
+                f"prior.{level}={path} names only {shared:,} of the data's {len(self.genes):,} genes. "
+                f"{advice}"
             )
         recased = sum(
             name != self.genes[i] and name.casefold() == self.genes[i].casefold()
@@ -158,7 +155,8 @@ class _Matcher:
         )
         if 2 * recased > shared:
             note(
-                f"{Path(path).name} matches the data only when case is ignored, as mouse and human symbols do."
+                f"{Path(path).name} matches the data only when case is ignored, as mouse and human symbols "
+                "do."
             )
         for column in columns:
             table = table.merge(found, left_on=column, right_on="name").drop(columns=[column, "name"])
@@ -183,12 +181,13 @@ class _Matcher:
     def report(self, level: str, path: str, count: int, what: str, used: np.ndarray) -> None:
         if not count:
             raise BfgrnError(
-                f"No edge of prior.{level}={path} joins two of the data's {len(self.genes):,} genes. Keep more "
-                "genes, or leave this prior out."
+                f"No edge of prior.{level}={path} joins two of the data's {len(self.genes):,} genes. Keep "
+                "more genes, or leave this prior out."
             )
         covered = len(np.unique(used))
         share = covered / len(self.genes)
         tell = note if share >= 0.1 else warn
         tell(
-            f"prior.{level}: {count:,} {what} of {Path(path).name} cover {covered:,} of {len(self.genes):,} genes ({share:.0%})."
+            f"prior.{level}: {count:,} {what} of {Path(path).name} cover {covered:,} of {len(self.genes):,} "
+            f"genes ({share:.0%})."
         )

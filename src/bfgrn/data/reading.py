@@ -9,18 +9,11 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from bfgrn import keys
 from bfgrn.data.annotated import extract, read_annotated
 from bfgrn.data.frames import frame_to_anndata, tidy_frame
 from bfgrn.data.genes import check_names, explain_mismatch, match_names
-from bfgrn.data.matrices import (
-    GENES_READ,
-    LIBRARY_SIZE,
-    gene_moments,
-    names_may_repeat,
-    position,
-    row_sums,
-    stored,
-)
+from bfgrn.data.matrices import gene_moments, names_may_repeat, position, row_sums, stored
 from bfgrn.data.roles import Roles, as_list, assign_roles, find_roles
 from bfgrn.data.tables import existing, find_column, format_of, plain_name, read_rows, read_table
 from bfgrn.messages import BfgrnError, listed, note, suggest, warn
@@ -103,8 +96,8 @@ def _load(
         adata = read_annotated(path, settings, query)
     else:
         return _from_table(read_table(path), settings, extra, query, wanted)
-    adata.obs = adata.obs.drop(columns=LIBRARY_SIZE, errors="ignore")  # left by an earlier run
-    adata.uns.pop(GENES_READ, None)
+    adata.obs = adata.obs.drop(columns=keys.LIBRARY_SIZE, errors="ignore")  # left by an earlier run
+    adata.uns.pop(keys.GENES_READ, None)
     return adata, find_roles(adata.obs.columns, settings, extra, query)
 
 
@@ -134,7 +127,7 @@ def _from_table(
 
 
 def _wanted_genes(settings: DataSettings, query: bool) -> list[str] | None:
-    """The names that `data.genes` lists, itself or in a file. A query keeps all: its model picks among them."""
+    """The names that `data.genes` lists, itself or in a file, which a query may no longer have."""
     given = settings.genes
     if given is None or isinstance(given, int) or (query and isinstance(given, str)):
         return None
@@ -184,8 +177,8 @@ def _choose_genes(adata: AnnData, settings: DataSettings, wanted: list[str] | No
         warn(f"The data lacks {len(missing)} of data.genes: {listed(missing)}. {suggest(missing[0], names)}")
     chosen = adata[:, names.isin(names[columns[columns >= 0]])].copy()
     # Library sizes are those of the whole cell, whichever genes are kept.
-    chosen.obs[LIBRARY_SIZE] = row_sums(adata.X)
-    chosen.uns[GENES_READ] = adata.n_vars
+    chosen.obs[keys.LIBRARY_SIZE] = row_sums(adata.X)
+    chosen.uns[keys.GENES_READ] = adata.n_vars
     return chosen
 
 
@@ -213,3 +206,5 @@ def _check_values(adata: AnnData, name: str) -> None:
     mean, variance = gene_moments(adata.X)
     if adata.n_obs > 1 and (constant := variance <= 1e-14 * mean**2).any():
         note(f"{constant.sum():,} genes are constant or empty: {listed(adata.var_names[constant], 5)}.")
+    if blank := np.count_nonzero(row_sums(adata.X) == 0):
+        note(f"{blank:,} rows are empty or zero in every gene.")

@@ -1,6 +1,7 @@
 """Find the key columns that the settings name, and copy them to the fixed names of `keys`."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -71,19 +72,13 @@ def assign_roles(obs: pd.DataFrame, roles: Roles, settings: DataSettings, query:
             if not (query or _is_default(keys.TIME, settings)):
                 raise
             note(f"The column '{column.name}' does not hold times that can be read.")
-    for key in (keys.SERIES, keys.CELL):
-        if keys.TIME in assigned and key in assigned and (gaps := assigned[key].isna()).any():
-            raise BfgrnError(
-                f"The column '{listed(roles[key])}' is empty in {gaps.sum()} of {len(gaps)} rows, first in "
-                f"data row {np.argmax(gaps) + 1}. Fill it in every row, also where a sheet had merged cells."
-            )
     return assigned
 
 
 def as_labels(column: pd.Series) -> pd.Categorical:
     """A column of any type as categories of text, in natural order: s2 before s10, and 1.0 as 1."""
     codes, values = pd.factorize(column)
-    texts = [unguarded(str(value).strip()) for value in values]
+    texts = [unguarded(unicodedata.normalize("NFC", " ".join(str(value).split()))) for value in values]
     if all(re.fullmatch(r"-?\d+([.,]0+)?", text) for text in set(texts) - MISSING_LABELS):
         texts = [re.sub(r"[.,]0+$", "", text) for text in texts]
     return _categories(np.array([*texts, ""], dtype=object)[codes])
@@ -116,10 +111,12 @@ def _describe(labels: pd.Categorical, key: str, columns: list[str]) -> None:
     names = labels.categories
     empty = f"; empty in {labels.isna().sum():,} rows" if labels.isna().any() else ""
     note(
-        f"data.{SETTING_OF[key]} is '{listed(columns)}', with {len(names):,} values: {listed(names, 5)}{empty}."
+        f"data.{SETTING_OF[key]} is '{listed(columns)}', with {len(names):,} values: "
+        f"{listed(names, 5)}{empty}."
     )
     alike = names[names.map(lambda name: "".join(name.split()).casefold()).duplicated(keep=False)]
     if len(alike):
         warn(
-            f"In '{listed(columns)}', these differ only in case or spaces but count as different: {listed(alike)}."
+            f"In '{listed(columns)}', these differ only in case or spaces but count as different: "
+            f"{listed(alike)}."
         )

@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 from anndata import AnnData
 
-from bfgrn.data.matrices import GENES_READ, blocks, stored, sums
+from bfgrn import keys
+from bfgrn.data.matrices import blocks, stored, sums
 
 LARGEST_LOG = 30.0  # no logarithm of an expression value is larger
 
@@ -36,7 +37,7 @@ class Scale:
             whole = whole and bool((values == np.round(values)).all())
             magnitude += float(np.abs(values).sum())
             largest = max(largest, float(np.abs(values).max(initial=0)))
-        genes = int(adata.uns.get(GENES_READ, adata.n_vars))
+        genes = int(adata.uns.get(keys.GENES_READ, adata.n_vars))
         logged = not whole and not negative and largest <= LARGEST_LOG
         base, total = _normalisation(adata, rows) if logged else (0.0, 0.0)
         return cls(
@@ -68,18 +69,17 @@ class Scale:
         if not other.values or not self.values:
             return False
         kinds = {self.kind, other.kind}
-        enough = other.values >= 30  # a few values may be whole, or positive, by chance
-        if "centred" in kinds and len(kinds) == 2:
-            if min(self.negative, other.negative) < 0.02 and (enough or other.kind == "centred"):
-                return True
-        elif not sized:
+        enough = other.values >= 30  # a few values may all be small, or positive, by chance
+        if "centred" in kinds and min(self.negative, other.negative) < 0.02:
+            return enough or other.kind == "centred"
+        if not sized:
             return len(kinds) == 2 and "log" in kinds  # CPM and counts are the same once rows are scaled
-        elif ("counts" in kinds and len(kinds) == 2 and (enough or self.kind == "counts")) or (
-            kinds == {"log", "linear"} and _ratio(self.largest, other.largest) > 3 and enough
-        ):
+        if self.whole != other.whole and (self.whole or other.values >= 4):
             return True
-        if self.base and other.base and (self.base != other.base or _ratio(self.total, other.total) > 1.5):
-            return True
+        if kinds == {"log", "linear"} and _ratio(self.largest, other.largest) > 3:
+            return enough or other.kind == "linear"
+        if self.base and other.base:
+            return self.base != other.base or _ratio(self.total, other.total) > 1.5
         return enough and _ratio(self.typical, other.typical) > 10
 
     def drifts_from(self, other: "Scale") -> bool:

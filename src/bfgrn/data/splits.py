@@ -91,8 +91,8 @@ def split_rows(
         ]
         if not usable and part == "test":
             raise BfgrnError(
-                f"Testing needs at least 2 {levels[0][0]}, but the data has one. Give more, hold out rows with "
-                "data.holdout_times or data.split_key, or set data.test_fraction=0."
+                f"Testing needs at least 2 {levels[0][0]}, but the data has one. Give more, hold out rows "
+                "with data.holdout_times or data.split_key, or set data.test_fraction=0."
             )
         if not usable:
             warn(f"There are too few {levels[-1][0]} to keep any for validation.")
@@ -117,8 +117,8 @@ def _given_parts(obs: pd.DataFrame, settings: DataSettings) -> np.ndarray:
     parts = [_PART_OF.get(name.casefold(), name.casefold()) for name in given.categories]
     if unknown := set(parts) - {*PARTS, UNUSED}:
         raise BfgrnError(
-            f"The column '{settings.split_key}' holds {listed(sorted(unknown))}, where train, val or test was "
-            "expected. To keep groups of rows together, use data.group_key instead."
+            f"The column '{settings.split_key}' holds {listed(sorted(unknown))}, where train, val or test "
+            "was expected. To keep groups of rows together, use data.group_key instead."
         )
     labels = np.array([*parts, UNUSED], dtype=object)[given.codes]
     if keys.GROUP in obs:
@@ -170,8 +170,10 @@ def _keep_out_of_test(labels: np.ndarray, ids: np.ndarray, never_test: np.ndarra
 
 def _name_order(adata: AnnData) -> np.ndarray:
     """Rows in the order of their names, so that shuffling a file with named rows changes no split."""
-    cells = adata.obs.get(keys.CELL)
-    names = cells.astype(str) if cells is not None and cells.is_unique else adata.obs_names
+    names = adata.obs_names
+    if names.str.isdigit().all():  # mere row numbers: a table keeps its barcodes in a column
+        texts = (column for _, column in adata.obs.items() if column.dtype.kind == "O")
+        names = next((column.astype(str) for column in texts if column.is_unique), names)
     return np.argsort(names.to_numpy(dtype=object), kind="stable")
 
 

@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 from statistics import median
 from typing import TextIO
+from xml.etree.ElementTree import ParseError
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,8 @@ from bfgrn.data.numbers import is_value
 from bfgrn.messages import BfgrnError, listed, note, suggest, warn
 
 SAMPLE_ROWS = 50  # separators and the header are looked for in this many rows
-SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
+_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
+_UNIT = re.compile(r"-?|[(\[][^\d].*[)\]]|units?:?|a\.?u\.?|[nµμum]M|min|h|s|%|counts|[cCtT][pP][mM]")
 
 Rows = dict[int, list[str]]  # the cells of each row that holds anything, by its number in the file
 
@@ -46,9 +48,9 @@ def read_rows(path: str | Path, separator: str | None = None) -> tuple[Rows, str
             rows, separator = _sheet_rows(file), ""
         else:
             rows, separator = _text_rows(file, separator)
-    except UnicodeDecodeError:
+    except UnicodeError:
         raise BfgrnError(f"{file} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.") from None
-    except (OSError, EOFError, zlib.error, zipfile.BadZipFile) as error:
+    except (OSError, EOFError, zlib.error, zipfile.BadZipFile, ParseError) as error:
         raise BfgrnError(f"{file} cannot be read ({error}). Check that it is whole and a table.") from None
     if not rows:
         raise BfgrnError(f"{file} is empty; a table was expected.")
@@ -70,11 +72,14 @@ def read_table(path: str | Path) -> pd.DataFrame:
         for number, row in rows.items()
         if number > start and row != header and not _is_remark(row, len(header))
     }
+    if body and is_units_row(body[first := min(body)]):
+        note(
+            f"Row {first} of {Path(path).name} holds units or nothing, and is skipped: "
+            f"{listed(body.pop(first), 5)}."
+        )
     if not body:
         raise BfgrnError(f"{path} has a header ({listed(header)}) but no rows below it.")
-    # R's write.table gives the row names no header cell.
-    if all(len(row) == len(header) + 1 for row in body.values()) and any(row[-1] for row in body.values()):
-        header = ["", *header]
+    header = with_row_names(header, body)
     _check_rows(body, header, path)
     cells = np.full((len(body), len(header)), "", dtype=object)
     for index, row in enumerate(body.values()):
@@ -84,6 +89,16 @@ def read_table(path: str | Path) -> pd.DataFrame:
     table = table if len(kept) == len(header) else table.iloc[:, kept]
     table.attrs["separator"] = separator
     return table
+
+
+def with_row_names(header: list[str], body: Rows) -> list[str]:
+    """The header, with a cell in front for the row names that R's write.table leaves without one."""
+    longer = all(len(row) == len(header) + 1 for row in body.values())
+    return ["", *header] if longer and any(row[-1] for row in body.values()) else header
+
+
+def is_units_row(row: list[str]) -> bool:
+    return all(_UNIT.fullmatch(cell) for cell in row)
 
 
 def plain_name(name: object) -> str:
@@ -105,6 +120,12 @@ def find_column(name: str, columns: Iterable[str]) -> str | None:
     return found[0] if found else None
 
 
+def first_column(names: Iterable[str], columns: Iterable[str]) -> str | None:
+    """The column that goes by the earliest of `names`."""
+    by_name = {plain_name(column): column for column in sorted(columns)}
+    return next((by_name[name] for name in map(plain_name, names) if name in by_name), None)
+
+
 def _open(file: Path) -> TextIO:
     if file.suffix.lower() == ".gz":
         return gzip.open(file, "rt", encoding="utf-8-sig", newline="")
@@ -115,7 +136,7 @@ def _text_rows(file: Path, separator: str | None) -> tuple[Rows, str]:
     with _open(file) as stream:
         lines = [line.strip("\r\n") for line in islice(filter(str.strip, stream), SAMPLE_ROWS)]
         if any("\0" in line for line in lines):
-            raise BfgrnError(f"{file} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.")
+            raise UnicodeError
         separator = separator or _separator(lines)
         stream.seek(0)
         reader = csv.reader(stream, delimiter=separator, skipinitialspace=True)
@@ -145,11 +166,9 @@ def _swallows(cells: Sequence[str], separator: str) -> bool:
 def _separator(lines: list[str]) -> str:
     from clevercsv import Detector
 
-    # Comments are prose, and a few thousand characters of a wide row say as much as all of it.
-    lines = [line for line in lines if not line.startswith("# ")] or lines
-    sample = "\n".join(line if len(line) < 4000 else line[:1000].replace('"', "") for line in lines)
-    if max(map(len, lines), default=0) >= 4000:
-        sample = "\n".join(line[:200].replace('"', "") for line in lines)
+    lines = [line for line in lines if not line.startswith("# ")] or lines  # comments are prose
+    is_wide = max(map(len, lines), default=0) > 2000  # the start of such rows says as much as all of them
+    sample = "\n".join(line[:200].replace('"', "") if is_wide else line for line in lines)
     # Spaces separate only where nothing else does: names and labels are full of them.
     usual = [mark for mark in "\t;,|" if 2 * sum(mark in line for line in lines) >= len(lines)]
     dialect = Detector().detect(sample, delimiters=usual or [" "]) if len(usual) != 1 and sample else None
@@ -211,7 +230,7 @@ def _check_rows(body: Rows, header: list[str], path: str | Path) -> None:
                 "quotes around text that holds the separator."
             )
     last = max(body)
-    if SUMMARY.fullmatch(word := body[last][0]) and sum(row[0] == word for row in body.values()) == 1:
+    if _SUMMARY.fullmatch(word := body[last][0]) and sum(row[0] == word for row in body.values()) == 1:
         raise BfgrnError(
             f"Row {last} of {path} ('{word}') looks like a summary, not a measurement. Delete it."
         )

@@ -29,7 +29,8 @@ _SPELLINGS = {
 }
 _UNIT_OF = {word: unit for unit, words in _SPELLINGS.items() for word in words.split()}
 _LABEL = re.compile(
-    r"(?:(?P<before>[a-z]+)[ _=]*)?(?P<number>[+-]?(?:\d+[.,]?\d*|\.\d+)(?:e[+-]?\d+)?)[ _]*(?P<after>[a-z]*)\.?"
+    r"(?:(?P<before>[a-z]+)[ _=]*)?"
+    r"(?P<number>[+-]?(?:\d+[.,]?\d*|\.\d+)(?:e[+-]?\d+)?)[ _]*(?P<after>[a-z]*)\.?"
 )
 _ADVICE = "Give times as numbers, or as labels in one unit such as D2, day 10, 24h or E7.5."
 
@@ -63,11 +64,9 @@ def describe_times(column: pd.Series) -> None:
     elif pairs:
         count = len({t for t, _ in pairs})
         note(f"Times in '{column.name}': {count:,}, from {pairs[0][0]:g} to {pairs[-1][0]:g}.")
-    if len(pairs) > 2 and all(re.fullmatch(r"t[a-z]*[ _]?\d+", label.casefold()) for _, label in pairs):
-        if all(np.diff([t for t, _ in pairs]) == 1):
-            warn(
-                "These time labels may only count the samples. If those are unevenly spaced, give real times."
-            )
+    numbered = all(re.fullmatch(r"t[a-z]*[ _]?\d+", label.casefold()) for _, label in pairs)
+    if numbered and len(pairs) > 2 and all(np.diff([t for t, _ in pairs]) == 1):
+        warn("These time labels may only count the samples. If those are unevenly spaced, give real times.")
 
 
 def require_times(adata: AnnData, settings: DataSettings) -> np.ndarray:
@@ -83,11 +82,17 @@ def require_times(adata: AnnData, settings: DataSettings) -> np.ndarray:
             f"This task needs times, but the data has no column '{settings.time_key}'. Name the column with "
             f"data.time_key. {suggest(settings.time_key, [*columns, *adata.var_names[:200]])}"
         )
-    if (gaps := np.isnan(times)).any():
-        raise BfgrnError(
-            f"The column '{column}' is empty in {gaps.sum()} of {len(gaps)} rows, first in data row "
-            f"{np.argmax(gaps) + 1}. Give every row a time, or remove those rows."
-        )
+    empty = {column or settings.time_key: np.isnan(times)}
+    for key, setting in ((keys.SERIES, settings.series_key), (keys.CELL, settings.cell_key)):
+        if key in adata.obs:
+            empty[str(setting)] = adata.obs[key].isna().to_numpy()
+    for name, gaps in empty.items():
+        if gaps.any():
+            raise BfgrnError(
+                f"The column '{name}' is empty in {gaps.sum()} of {len(gaps)} rows, first in data row "
+                f"{np.argmax(gaps) + 1}. Fill it in, also where a sheet had merged cells, or remove those "
+                "rows."
+            )
     return times
 
 

@@ -7,15 +7,9 @@ import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
+from bfgrn import keys
 from bfgrn.data.genes import match_one_to_one
-from bfgrn.data.matrices import (
-    BLOCK_VALUES,
-    LIBRARY_SIZE,
-    Matrix,
-    names_may_repeat,
-    row_sums,
-    stored,
-)
+from bfgrn.data.matrices import BLOCK_VALUES, Matrix, names_may_repeat, row_sums, stored
 from bfgrn.data.scales import Scale
 from bfgrn.messages import BfgrnError, listed, note, warn
 
@@ -48,7 +42,12 @@ class Transform:
         elif method != "none" and scale.kind == "log" and scale.base:
             raise BfgrnError(f"The values are {scale} already. Leave out data.transform={setting}.")
         note(f"The values look like {scale}, and are {_WORDS[method]} (data.transform={setting}).")
-        summed_here = method == "lognorm" and not genome_wide and LIBRARY_SIZE not in adata.obs
+        if setting == "auto" and scale.kind == "linear" and genome_wide:
+            warn(
+                "These values are not whole counts. If they are CPM, TPM or estimated counts, set "
+                "data.transform=lognorm."
+            )
+        summed_here = method == "lognorm" and not genome_wide and keys.LIBRARY_SIZE not in adata.obs
         return cls(method, scale, list(adata.var_names) if summed_here else None)
 
     def to_dict(self) -> dict[str, Any]:
@@ -64,8 +63,8 @@ class Transform:
             return adata
         if (lowest := np.nanmin(stored(adata.X), initial=0)) < 0:
             raise BfgrnError(
-                f"The transform {self.method} needs values of at least 0, but the data goes down to {lowest:.3g}. "
-                "Choose a matrix of counts with data.layer, or train with data.transform=none."
+                f"The transform {self.method} needs values of at least 0, but the data goes down to "
+                f"{lowest:.3g}. Choose a matrix of counts with data.layer, or train with data.transform=none."
             )
         sizes = self._library_sizes(adata) if self.method == "lognorm" else None
         return _with_values(adata, _log1p(adata.X, sizes, TARGET_SUM))
@@ -80,15 +79,8 @@ class Transform:
                 f"The model was trained on {self.scale}, but this data looks like {found}. Give it on the "
                 "scale of training; data.layer chooses another matrix of an h5ad file, such as raw or counts."
             )
-        if (
-            self.method == "lognorm"
-            and self.panel is None
-            and found.genes < 0.8 * min(self.scale.genes, GENOME_WIDE)
-        ):
-            raise BfgrnError(
-                f"The model scales each cell by its total over {self.scale.genes:,} genes, but this data has "
-                f"only {found.genes:,}. Give the counts of all genes."
-            )
+        if self.method == "lognorm" and self.panel is None:
+            _check_totals(self.scale.genes, found.genes)
         if self.method != "lognorm" and self.scale.drifts_from(found):
             warn(
                 f"A typical value is {found.typical:.3g} here and was {self.scale.typical:.3g} in training. "
@@ -98,7 +90,7 @@ class Transform:
         return self.apply(query)
 
     def invert(self, values: np.ndarray, query: AnnData) -> np.ndarray:
-        """`values` [rows of `query`, k] from the model's scale to the one that `query` had before `replay`."""
+        """`values` [rows of `query`, k] from the model's scale to that of `query` before `replay`."""
         found = Scale.of(query)
         if target := self._normalised_target(found):
             return np.log1p(np.maximum(np.expm1(values), 0) * found.total / target) / np.log(found.base)
@@ -118,13 +110,27 @@ class Transform:
 
     def _library_sizes(self, adata: AnnData) -> np.ndarray:
         if self.panel is None:
-            return adata.obs[LIBRARY_SIZE].to_numpy() if LIBRARY_SIZE in adata.obs else row_sums(adata.X)
+            return (
+                adata.obs[keys.LIBRARY_SIZE].to_numpy()
+                if keys.LIBRARY_SIZE in adata.obs
+                else row_sums(adata.X)
+            )
         columns = match_one_to_one(self.panel, list(adata.var_names))
         if missing := [gene for gene, column in zip(self.panel, columns, strict=True) if column < 0]:
             warn(
-                f"Each cell's total lacks {listed(missing)}, so its other genes come out higher than in training."
+                f"Each cell's total lacks {listed(missing)}, so its other genes come out higher than in "
+                "training."
             )
         return row_sums(adata.X[:, columns[columns >= 0]])
+
+
+def _check_totals(trained: int, found: int) -> None:
+    """Totals per cell compare only when they cover much the same genes."""
+    text = f"The model scales each cell by its total over {trained:,} genes, but this data has {found:,}."
+    if found < 0.8 * min(trained, GENOME_WIDE):
+        raise BfgrnError(f"{text} Give the counts of all genes.")
+    if 2 * found < trained or (trained < GENOME_WIDE and found != trained):
+        warn(f"{text} That shifts every value, unless the other genes are hardly expressed.")
 
 
 def _renormalised(query: AnnData, found: Scale, target: float) -> AnnData:

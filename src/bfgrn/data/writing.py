@@ -11,6 +11,7 @@ import pandas as pd
 from anndata import AnnData
 
 from bfgrn.data.matrices import names_may_repeat
+from bfgrn.messages import note
 
 # A spreadsheet runs a cell that starts like this, unless it is a plain number or a lone sign.
 _FORMULA = re.compile(r"(?![+-](\d+\.?\d*([eE][+-]?\d+)?|inf)?\Z)(\s*[=+\-@]|[\t\r])")
@@ -79,9 +80,14 @@ def _storable(frame: pd.DataFrame) -> pd.DataFrame:
             column = column.astype(object).map(str, na_action="ignore").astype(object).astype("category")
         elif not is_category and column.dtype.kind == "f":
             column = column.astype(getattr(column.dtype, "numpy_dtype", column.dtype))
+        key = str(name)
         # HDF5 reads a slash, as in the cell type "NK/T", as a folder; "_index" is anndata's own.
-        key = str(name).replace("/", "∕")
-        columns[f"{key}_" if key in ("", ".", "_index") else key] = column.array
+        if "/" in key or key in ("", ".", "_index"):
+            key = key.replace("/", "_")
+            while key in (*frame.columns, *columns):
+                key += "_"
+            note(f"The column '{name}' is saved as '{key}', since h5ad cannot hold its name.")
+        columns[key] = column.array
     return pd.DataFrame(columns, index=pd.Index(map(str, frame.index), dtype=object))
 
 

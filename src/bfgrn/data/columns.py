@@ -1,0 +1,84 @@
+"""The columns of a table as numbers or annotations, with messages that give row and column."""
+
+import re
+from itertools import chain
+
+import numpy as np
+import pandas as pd
+
+from bfgrn import keys
+from bfgrn.data.numbers import decimal_mark, doubtful_group, is_value, plain_floats, to_float
+from bfgrn.data.roles import SETTING_OF, Roles
+from bfgrn.messages import BfgrnError, listed, note
+
+_QUANTITY = re.compile(r"[<>~≤≥$€£]?\s*-?\d+([.,]\d+\s*[^\d.,]*|\s*%)")  # a measurement with a unit attached
+
+
+class Columns:
+    """The columns of a table by position, since names may repeat, and its decimal mark."""
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self.frame = frame
+        self.names = list(frame.columns)
+        self.from_file = "separator" in frame.attrs  # then every cell is stripped text
+        self.separator = frame.attrs.get("separator", "")
+        self.decimal = "."
+        self.plain: dict[int, np.ndarray] = {}  # the columns that hold plain numbers
+        self.texts: dict[int, np.ndarray] = {}
+
+    def scan(self, positions: list[int]) -> None:
+        """Read the columns that may hold measurements, and settle the decimal mark from them."""
+        cells = self.frame.to_numpy().T if self.from_file else None
+        for index in positions:
+            if cells is not None:
+                texts = cells[index].copy()
+            elif (column := self.frame.iloc[:, index]).dtype.kind in "iuf":
+                self.plain[index] = column.to_numpy(dtype=float, na_value=np.nan)
+                continue
+            else:
+                texts = column.astype(str).str.strip().to_numpy(dtype=object)
+            if (values := plain_floats(texts)) is not None:
+                self.plain[index] = values
+            self.texts[index] = texts if cells is None else cells[index]
+        other = [texts for index, texts in self.texts.items() if index not in self.plain]
+        if self.separator == ";" or any("," in "".join(texts) for texts in other):
+            numeric = (texts for texts in self.texts.values() if any(map(is_value, texts[:20])))
+            self.decimal = decimal_mark(chain.from_iterable(map(pd.unique, numeric)), self.separator)
+        if self.decimal == ",":
+            note("Numbers are read with a decimal comma.")
+            self.plain = {i: v for i, v in self.plain.items() if "." not in "".join(self.texts.get(i, ()))}
+
+    def numbers(self, index: int, required: bool) -> np.ndarray | None:
+        """A column as floats; None for one of words alone, unless it is `required` to be numbers."""
+        if index in self.plain:
+            return self.plain[index]
+        codes, texts = pd.factorize(self.texts[index])
+        parsed = [to_float(text, self.decimal) for text in texts]
+        values = np.array(parsed, dtype=float)
+        first = parsed.index(None) if None in parsed else doubtful_group(texts, self.decimal)
+        if first is None:
+            return values[codes]
+        if not required and np.isnan(values).all() and not any(map(_QUANTITY.fullmatch, texts)):
+            return None
+        mark = f" with a decimal {'comma' if self.decimal == ',' else 'point'}, like the others,"
+        raise BfgrnError(
+            f"Row {self.frame.index[np.argmax(codes == first)]}, column '{self.names[index]}' holds "
+            f"'{texts[first][:40]}' where a number{mark if is_value(texts[first]) else ''} was expected. "
+            "Correct it, leave it empty if it was not measured, or add the column to data.ignore if it is "
+            "not a gene."
+        )
+
+    def annotations(self, positions: list[int], roles: Roles) -> pd.DataFrame:
+        """These columns for `obs`. Times and a task's own columns become floats where they are numbers."""
+        obs = self.frame.iloc[:, positions].copy()
+        obs.attrs = {}
+        if repeated := list(obs.columns[obs.columns.duplicated()]):
+            raise BfgrnError(f"Several columns are called {listed(repeated)}. Rename all but one.")
+        for key, (name, *_) in roles.items():
+            if (key == keys.TIME or key not in SETTING_OF) and obs[name].dtype == object:
+                codes, texts = pd.factorize(obs[name].astype(str).str.strip())
+                mark = decimal_mark(texts, self.separator) if self.decimal == "." else ","
+                parsed = [to_float(text, mark) for text in texts]
+                if None not in parsed and doubtful_group(texts, mark) is None:
+                    obs[name] = np.array(parsed, dtype=float)[codes]
+        return obs
