@@ -46,7 +46,9 @@ SAME = {
     "typeset minus and no-break space": CLEAN.replace("-", "−").replace("drug a", "drug\u00a0a"),
     "time labels": CLEAN.replace(",0,", ",0h,").replace(",0.5,", ",0.5 hours,"),
     "pandas index": f",{HEADER}\n" + "".join(f"{n},{row}\n" for n, row in enumerate(BODY.splitlines())),
-    "R row names": f"{HEADER}\n" + "".join(f'"{n}",{row}\n' for n, row in enumerate(BODY.splitlines())),
+    "R row names": f"{HEADER}\n" + "".join(f'"{n + 1}",{row}\n' for n, row in enumerate(BODY.splitlines())),
+    "title as wide as the table": "Run 3, plate 2, day 1, by Ana\n" + CLEAN,
+    "footnotes": CLEAN + ",,,\nMeans,,,\nExported by the reader\n",
     "long": LONG,
 }
 STOPS = {
@@ -66,6 +68,8 @@ STOPS = {
     "looks like a summary": CLEAN + "Total,,2.875,1266\n",
     "has values but no name": CLEAN.replace(",S", ","),
     "Add a header": "0,0.5,1.5\n1,0.25,2.5\n",
+    "Row 2 .* has 3 cells": "time,u\n0,1,5\n10,2,25\n",
+    "transpose the table": "time,0,10,20\nu,1,2,3\n",
     "no rows below it": HEADER,
     "is empty; a table": "\n",
     "'series' is empty in 1 of 3 rows": CLEAN.replace("ctrl,0.5", ",0.5"),
@@ -118,6 +122,13 @@ def test_gzip_xlsx_and_data_frames(tmp_path):
     for source in (tmp_path / "a.csv.gz", tmp_path / "a.xlsx", *frames):
         assert_clean(read_data(source, DataSettings()))
     pd.testing.assert_frame_equal(frame, before)
+
+
+@pytest.mark.parametrize("separator", [" ", ","])
+def test_a_header_as_numpy_writes_it(tmp_path, separator):
+    np.savetxt(tmp_path / "a.txt", [[0.5, 0], [1.5, 1]], delimiter=separator, header=f"u{separator}time")
+    adata = read_data(tmp_path / "a.txt", DataSettings())
+    assert (adata.to_df().to_dict("list"), list(adata.obs[keys.TIME])) == ({"u": [0.5, 1.5]}, [0, 1])
 
 
 def test_a_date_in_the_header_of_a_sheet_stops(tmp_path):

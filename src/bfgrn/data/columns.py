@@ -5,11 +5,12 @@ from itertools import chain
 
 import numpy as np
 import pandas as pd
+from anndata.utils import make_index_unique
 
 from bfgrn import keys
 from bfgrn.data.numbers import decimal_mark, doubtful_group, is_value, plain_floats, to_float
 from bfgrn.data.roles import SETTING_OF, Roles
-from bfgrn.messages import BfgrnError, listed, note
+from bfgrn.messages import BfgrnError, note
 
 _QUANTITY = re.compile(r"[<>~≤≥$€£]?\s*-?\d+([.,]\d+\s*[^\d.,]*|\s*%)")  # a measurement with a unit attached
 
@@ -28,22 +29,24 @@ class Columns:
 
     def scan(self, positions: list[int]) -> None:
         """Read the columns that may hold measurements, and settle the decimal mark from them."""
+        kinds = [dtype.kind for dtype in self.frame.dtypes]
+        numeric = [index for index in positions if kinds[index] in "iuf"]
+        values = self.frame.iloc[:, numeric].to_numpy(dtype=float, na_value=np.nan)
+        self.plain = dict(zip(numeric, values.T, strict=True))
         cells = self.frame.to_numpy().T if self.from_file else None
         for index in positions:
-            if cells is not None:
-                texts = cells[index].copy()
-            elif (column := self.frame.iloc[:, index]).dtype.kind in "iuf":
-                self.plain[index] = column.to_numpy(dtype=float, na_value=np.nan)
+            if index in self.plain:
                 continue
+            if cells is not None:
+                self.texts[index] = cells[index]
             else:
-                texts = column.astype(str).str.strip().to_numpy(dtype=object)
-            if (values := plain_floats(texts)) is not None:
-                self.plain[index] = values
-            self.texts[index] = texts if cells is None else cells[index]
+                self.texts[index] = self.frame.iloc[:, index].astype(str).str.strip().to_numpy(dtype=object)
+            if (floats := plain_floats(self.texts[index])) is not None:
+                self.plain[index] = floats
         other = [texts for index, texts in self.texts.items() if index not in self.plain]
         if self.separator == ";" or any("," in "".join(texts) for texts in other):
-            numeric = (texts for texts in self.texts.values() if any(map(is_value, texts[:20])))
-            self.decimal = decimal_mark(chain.from_iterable(map(pd.unique, numeric)), self.separator)
+            counted = (texts for texts in self.texts.values() if any(map(is_value, texts[:20])))
+            self.decimal = decimal_mark(chain.from_iterable(map(pd.unique, counted)), self.separator)
         if self.decimal == ",":
             note("Numbers are read with a decimal comma.")
             self.plain = {i: v for i, v in self.plain.items() if "." not in "".join(self.texts.get(i, ()))}
@@ -72,8 +75,7 @@ class Columns:
         """These columns for `obs`. Times and a task's own columns become floats where they are numbers."""
         obs = self.frame.iloc[:, positions].copy()
         obs.attrs = {}
-        if repeated := list(obs.columns[obs.columns.duplicated()]):
-            raise BfgrnError(f"Several columns are called {listed(repeated)}. Rename all but one.")
+        obs.columns = make_index_unique(obs.columns)
         for key, (name, *_) in roles.items():
             if (key == keys.TIME or key not in SETTING_OF) and obs[name].dtype == object:
                 codes, texts = pd.factorize(obs[name].astype(str).str.strip())

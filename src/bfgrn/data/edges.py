@@ -1,16 +1,17 @@
 """Edge lists as databases publish them, with or without a header, to source, target and sign."""
 
-import re
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from bfgrn.data.numbers import MISSING, is_value, to_float
-from bfgrn.data.tables import SAMPLE_ROWS, Rows, format_of, plain_name, read_rows, with_row_names
+from bfgrn.data.headers import SAMPLE_ROWS, Rows, with_row_names
+from bfgrn.data.numbers import is_value
+from bfgrn.data.signs import holds_sign_words, share_of_signs, sign_of, signed
+from bfgrn.data.tables import format_of, plain_name, read_rows
 from bfgrn.data.writing import unguarded
-from bfgrn.messages import BfgrnError, listed, note, warn
+from bfgrn.messages import BfgrnError, listed, note
 
 # Column names as `plain_name` spells them, best first: symbols win over the ids beside them.
 _SOURCES = [
@@ -49,6 +50,7 @@ _TARGETS = [
     "proteinb",
     "interactorb",
     "symbol2",
+    "regulated",
     "gene",
 ]
 _SIGNS = [
@@ -64,16 +66,6 @@ _SIGNS = [
     "type",
     "weight",
 ]
-
-_POSITIVE = re.compile(
-    r"\+|-+>|→|up|pos|(activat|stimulat|induc|positiv|promot|enhanc|increas|up[- _]?regulat).*"
-)
-_NEGATIVE = re.compile(
-    r"[-−–]|-+\||⊣|down|neg|(repress|inhibit|inactivat|negativ|suppress|decreas|down[- _]?regulat).*"
-)
-_UNSIGNED = re.compile(
-    r"\?|\+[-/]+|pp|pd|both|dual|(unknown|unsigned|regulat|interact|bind|control|in-complex).*"
-)
 
 
 def read_edges(path: str | Path) -> pd.DataFrame:
@@ -130,8 +122,15 @@ def _is_prose(row: list[str]) -> bool:
 
 def _with_header(rows: Rows, header: int, path: str | Path) -> pd.DataFrame:
     body = {number: row for number, row in rows.items() if number > header and row != rows[header]}
-    names = [plain_name(cell) for cell in with_row_names(rows[header], body)]
+    is_numbered = all(row[0].isdigit() for row in body.values())
+    names = [
+        plain_name(cell) for cell in (with_row_names(rows[header], body) if is_numbered else rows[header])
+    ]
     table = _frame(body, len(names))
+    if (beyond := (table.iloc[:, len(names) :] != "").any(axis=1)).any():
+        raise BfgrnError(
+            f"Row {beyond.idxmax()} of {path} has more cells than the header. Give each row one edge."
+        )
     source, target = _ends(names) or (0, 1)
     edges = pd.DataFrame({"source": table[source], "target": table[target], "sign": 0})
     if "isstimulation" in names and "isinhibition" in names:  # OmniPath
@@ -141,7 +140,11 @@ def _with_header(rows: Rows, header: int, path: str | Path) -> pd.DataFrame:
         )
         edges["sign"] = up.astype(int) - down.astype(int)
     elif (column := _first(_SIGNS, names)) is not None:
-        edges = _signed(edges, table[column], path, declared=names[column] != "weight")
+        edges = signed(edges, table[column], path, declared=names[column] != "weight")
+    elif worded := [
+        index for index in table if index not in (source, target) and holds_sign_words(table[index])
+    ]:
+        edges = signed(edges, table[worded[0]], path, declared=True)
     if "organismidinteractora" in names and "organismidinteractorb" in names:  # BioGRID
         first, second = (table[names.index(f"organismidinteractor{end}")] for end in "ab")
         edges["organism"] = first.where(first == second, first + " with " + second)
@@ -159,29 +162,17 @@ def _with_header(rows: Rows, header: int, path: str | Path) -> pd.DataFrame:
 def _without_header(rows: Rows, path: str | Path) -> pd.DataFrame:
     table = _frame(rows, 3)
     is_sif = format_of(path) == ".sif"
-    # A title with a comma in it fills two cells; gene names hold no spaces.
-    while (
-        len(table) > 1
-        and not is_sif
-        and (" " in table.iat[0, 0] or not table.iat[0, 1])
-        and " " not in table.iat[-1, 0]
-    ):
-        table = table.iloc[1:]
-    if (
-        len(table) > 2
-        and set(table.iloc[0, 1:]) == set(table[0].iloc[1:])
-        and all(map(is_value, table.iloc[1, 1:]))
-    ):
-        raise BfgrnError(
-            f"{path} is a matrix, which could run either way. List its edges as source, target, sign."
-        )
-    if len(table) > 1 and any(plain_name(cell) in _SIGNS for cell in table.iloc[0, 1:3]):
+    while not is_sif and len(table) > 1 and _is_heading(table):
+        if len(table) > 2 and set(table.iloc[0, 1:]) == set(table[0].iloc[1:]):
+            raise BfgrnError(
+                f"{path} is a matrix, which could run either way. List its edges as source, target, sign."
+            )
         note(
-            f"The first row of {Path(path).name} is taken as its header: "
+            f"Row {table.index[0]} of {Path(path).name} is taken as a heading: "
             f"{listed(filter(None, table.iloc[0]))}."
         )
         table = table.iloc[1:]
-    middle, third = (_share_of_signs(table[column]) for column in (1, 2))
+    middle, third = (share_of_signs(table[column]) for column in (1, 2))
     if middle == 1 and not table[2].any() and not all(map(is_value, table[0])):
         raise BfgrnError(
             f"{path} has one column of genes and one of signs. Each row needs a source and a target."
@@ -189,7 +180,7 @@ def _without_header(rows: Rows, path: str | Path) -> pd.DataFrame:
     column = 1 if is_sif or (middle > 0.5 and middle > third and table[2].any()) else 2
     if column == 2:
         edges = pd.DataFrame({"source": table[0], "target": table[1], "sign": 0})
-        return _signed(edges, table[2], path, declared=False) if third > 0.5 else edges
+        return signed(edges, table[2], path, declared=False) if third > 0.5 else edges
     # Source, kind, then targets. Further columns are targets in SIF and where rows are padded to one length.
     targets = table.iloc[:, 2:].mask(table.iloc[:, 2:] == "ND", "")
     if not is_sif and ((targets != "").all(axis=None) or any(map(is_value, set(targets.iloc[:, -1]) - {""}))):
@@ -198,42 +189,20 @@ def _without_header(rows: Rows, path: str | Path) -> pd.DataFrame:
     listed_targets = listed_targets[listed_targets != ""]
     table = table.loc[listed_targets.index]
     edges = pd.DataFrame({"source": table[0], "target": listed_targets, "sign": 0})
-    return _signed(edges, table[1], path, declared=True)
+    return signed(edges, table[1], path, declared=True)
 
 
-def _sign(text: str) -> float | None:
-    """A word as 1, -1 or 0, a number as itself, and None for anything else."""
-    text = unguarded(text).casefold().strip(".")
-    for pattern, sign in ((_POSITIVE, 1), (_NEGATIVE, -1), (_UNSIGNED, 0)):
-        if pattern.fullmatch(text):
-            return sign
-    return 0 if text in MISSING else to_float(text.replace(",", "."))
-
-
-def _share_of_signs(column: pd.Series) -> float:
-    """Whole numbers beyond 1 do not count: they may be gene ids."""
-    counts = column[column != ""].value_counts()
-    is_sign = [_sign(text) is not None and not (text.isdigit() and int(text) > 1) for text in counts.index]
-    return float(counts[is_sign].sum() / counts.sum()) if len(counts) else 0.0
-
-
-def _signed(edges: pd.DataFrame, column: pd.Series, path: str | Path, declared: bool) -> pd.DataFrame:
-    """Add the signs of `column`. Unless it is `declared` to hold signs, its numbers may be scores."""
-    values = {text: _sign(text) for text in column.unique()}
-    strange = [text for text, value in values.items() if value is None]
-    if strange and any(re.fullmatch(r"[+-]?\d[\d.,]*", text) for text in values):
-        raise BfgrnError(
-            f"Row {column.index[column == strange[0]][0]} of {path} has the sign '{strange[0]}' among "
-            "numbers. Write 1 or -1, or leave it empty if it is not known."
-        )
-    if strange:
-        warn(
-            f"These kinds of edge in {Path(path).name} are not known, and count as unsigned: "
-            f"{listed(strange)}."
-        )
-    signs = column.map({text: np.sign(value or 0) for text, value in values.items()}).to_numpy(dtype=int)
-    numbers = {value for text, value in values.items() if value is not None and any(map(str.isdigit, text))}
-    if declared or not numbers or min(signs) < 0 or numbers == {1}:
-        return edges.assign(sign=signs)
-    note(f"The numbers in {Path(path).name} are scores, not signs; rows with 0 are not edges.")
-    return edges[(signs != 0) | ~column.str.contains(r"\d").to_numpy()].copy()
+def _is_heading(table: pd.DataFrame) -> bool:
+    """Whether the first row is a title, or a header with names of the user's own."""
+    first, rest = table.iloc[0], table.iloc[1:]
+    if (
+        (" " in first[0] and " " not in rest.iat[-1, 0])
+        or not first[1]
+        or any(plain_name(cell) in _SIGNS for cell in first[1:3])
+    ):
+        return True
+    # Above a column of signs or scores it has a word that is neither, and the row's genes never recur.
+    odd = [
+        column for column in (1, 2) if sign_of(first[column]) is None and share_of_signs(rest[column]) == 1
+    ]
+    return bool(odd) and not rest.isin([first[0]] if first[0] else []).any(axis=None)

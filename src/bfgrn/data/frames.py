@@ -20,7 +20,8 @@ from bfgrn.messages import BfgrnError, listed, note, warn
 _BOOKKEEPING = re.compile(
     r"(batch|replicate|plate|well|lane|donor|patient|subject|sample|experiment|cluster|group|condition"
     r"|treatment|label|class|celltype|cellline|cell|series|row|index|passage|stage|timepoint|pseudotime|dose"
-    r"|split|fold)(id|no|nr|num|number|index)?|id|rep|sex|age|date|year|time|days?|hours?|minutes?|weeks?"
+    r"|split|fold)(id|no|nr|num|number|index)?|id|rep|sex|age|date|year|days?|hours?|minutes?|weeks?"
+    r"|time(s|secs?|mins?|minutes|h|hrs?|hours|d|days?)?"
     r"|leiden|louvain|seuratclusters|n(counts?|genes?|features?|umis?)(rna|bycounts)?|total(counts|umis?)"
     r"|percent\w*|pct(counts\w*|mt|mito|ribo)|sizefactors?|(umap|tsne)\d|bfgrn\w+"
 )
@@ -46,10 +47,8 @@ def frame_to_anndata(
     """Split a table into genes and annotations. `is_asked_for` tells the genes of `data.genes`, if given."""
     names = list(frame.columns)
     table = Columns(frame)
-    if table.from_file and all(map(is_value, names)) and not all(map(str.isdigit, filter(None, names))):
-        raise BfgrnError(
-            f"The first row holds numbers ({listed(names, 4)}). Add a header that names the columns."
-        )
+    if table.from_file:
+        _check_header(names)
     if "" in names[1:]:
         place = names.index("", 1)
         raise BfgrnError(
@@ -65,6 +64,20 @@ def frame_to_anndata(
             "transpose the table; if it is a long table, call its column of numbers 'value'."
         )
     return _from_wide(table, named, roles, is_asked_for)
+
+
+def _check_header(names: list[str]) -> None:
+    """A header of numbers is a row of data, or of times. Only many whole numbers can be gene ids."""
+    numbers = [name for name in names if name and is_value(name)]
+    if 2 * len(numbers) <= len(names):
+        return
+    advice = "Add a header that names the columns, or transpose the table if each column is a time or a cell."
+    if len(numbers) < 10 or not all(map(str.isdigit, numbers)):
+        raise BfgrnError(f"The first row holds numbers ({listed(names, 4)}). {advice}")
+    warn(
+        f"The first row holds numbers ({listed(names, 4)}), which are taken as gene ids. If they are not: "
+        f"{advice}"
+    )
 
 
 def _from_wide(
@@ -118,6 +131,8 @@ def _warn_of_codes(genes: dict[str, np.ndarray]) -> None:
     odd_ones_out = 2 * len(whole) < len(genes)
 
     def is_code(values: np.ndarray) -> bool:
+        if not odd_ones_out and values.min() == 0 and values.max() != len(values) - 1:
+            return False  # as nearly every column of counts
         changes, kinds = np.count_nonzero(np.diff(values)), len(np.unique(values))
         if kinds == 1 or odd_ones_out:
             return kinds > 1

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 import numpy as np
+import pandas as pd
 
 from bfgrn.messages import BfgrnError
 
@@ -42,11 +43,12 @@ def is_value(text: str) -> bool:
 
 def plain_floats(texts: np.ndarray) -> np.ndarray | None:
     """The quick way, for a column of plain numbers and empty cells; None for any other."""
+    codes, distinct = pd.factorize(texts)  # counts have few distinct values
     try:
-        values = np.where(texts == "", "nan", texts).astype(float)
+        values = np.where(distinct == "", "nan", distinct).astype(float)
     except ValueError:
         return None
-    return None if "_" in "".join(texts) else values  # Python reads the well 1_2 as 12
+    return None if "_" in "".join(distinct) else values[codes]  # Python reads the well 1_2 as 12
 
 
 def decimal_mark(cells: Iterable[str], separator: str) -> str:

@@ -9,21 +9,25 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from statistics import median
 from typing import TextIO
 from xml.etree.ElementTree import ParseError
 
 import numpy as np
 import pandas as pd
 
-from bfgrn.data.numbers import is_value
+from bfgrn.data.headers import (
+    SAMPLE_ROWS,
+    Rows,
+    filled,
+    header_row,
+    is_footnote,
+    is_remark,
+    is_units_row,
+    with_row_names,
+)
 from bfgrn.messages import BfgrnError, listed, note, suggest, warn
 
-SAMPLE_ROWS = 50  # separators and the header are looked for in this many rows
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
-_UNIT = re.compile(r"-?|[(\[][^\d].*[)\]]|units?:?|a\.?u\.?|[nµμum]M|min|h|s|%|counts|[cCtT][pP][mM]")
-
-Rows = dict[int, list[str]]  # the cells of each row that holds anything, by its number in the file
 
 
 def existing(path: str | Path) -> Path:
@@ -60,23 +64,25 @@ def read_rows(path: str | Path, separator: str | None = None) -> tuple[Rows, str
 def read_table(path: str | Path) -> pd.DataFrame:
     """A table with a header, as text. The index holds row numbers in the file, for messages.
 
-    Titles, comments, empty rows and repeats of the header are left out. A column without a name is named "".
+    Titles, notes, empty rows and repeats of the header are left out. A column without a name is named "".
     """
     rows, separator = read_rows(path)
-    start = _header_row(rows)
+    start = header_row(rows)
     if above := [" ".join(filter(None, row)) for number, row in rows.items() if number < start]:
         note(f"The header of {Path(path).name} is row {start}; skipped above it: '{listed(above, 2)[:120]}'.")
-    header = rows[start]
+    header = [rows[start][0].removeprefix("# "), *rows[start][1:]]
     body = {
         number: row
         for number, row in rows.items()
-        if number > start and row != header and not _is_remark(row, len(header))
+        if number > start and row != rows[start] and not is_remark(row, len(header))
     }
     if body and is_units_row(body[first := min(body)]):
         note(
             f"Row {first} of {Path(path).name} holds units or nothing, and is skipped: "
             f"{listed(body.pop(first), 5)}."
         )
+    while len(body) > 1 and filled(header) > 1 and is_footnote(body, last := next(reversed(body))):
+        note(f"Row {last} of {Path(path).name} is a footnote, and is skipped: '{body.pop(last)[0][:80]}'.")
     if not body:
         raise BfgrnError(f"{path} has a header ({listed(header)}) but no rows below it.")
     header = with_row_names(header, body)
@@ -89,16 +95,6 @@ def read_table(path: str | Path) -> pd.DataFrame:
     table = table if len(kept) == len(header) else table.iloc[:, kept]
     table.attrs["separator"] = separator
     return table
-
-
-def with_row_names(header: list[str], body: Rows) -> list[str]:
-    """The header, with a cell in front for the row names that R's write.table leaves without one."""
-    longer = all(len(row) == len(header) + 1 for row in body.values())
-    return ["", *header] if longer and any(row[-1] for row in body.values()) else header
-
-
-def is_units_row(row: list[str]) -> bool:
-    return all(_UNIT.fullmatch(cell) for cell in row)
 
 
 def plain_name(name: object) -> str:
@@ -150,7 +146,9 @@ def _text_rows(file: Path, separator: str | None) -> tuple[Rows, str]:
                 ):
                     raise csv.Error
                 if any(row := list(map(strip, cells))):
-                    rows[number] = row
+                    rows[number] = (
+                        [f"# {row[1]}", *row[2:]] if separator == " " and row[0] == "#" and row[1:] else row
+                    )
                 number = reader.line_num + 1
         except csv.Error:
             raise BfgrnError(f'Row {number} of {file} opens a quote (") that it does not close.') from None
@@ -170,7 +168,9 @@ def _separator(lines: list[str]) -> str:
     is_wide = max(map(len, lines), default=0) > 2000  # the start of such rows says as much as all of them
     sample = "\n".join(line[:200].replace('"', "") if is_wide else line for line in lines)
     # Spaces separate only where nothing else does: names and labels are full of them.
-    usual = [mark for mark in "\t;,|" if 2 * sum(mark in line for line in lines) >= len(lines)]
+    usual = [
+        mark for mark in "\t;,|" if 2 * sum(mark in line.replace("-|", "") for line in lines) >= len(lines)
+    ]
     dialect = Detector().detect(sample, delimiters=usual or [" "]) if len(usual) != 1 and sample else None
     return (dialect and dialect.delimiter) or (usual or [","])[0]
 
@@ -191,33 +191,11 @@ def _sheet_rows(file: Path) -> Rows:
         if rows and sheet.sheet_state == "visible":
             sheets[sheet.title] = rows
     book.close()
-    tables = [title for title, rows in sheets.items() if sum(_filled(row) > 1 for row in rows.values()) > 1]
+    tables = [title for title, rows in sheets.items() if sum(filled(row) > 1 for row in rows.values()) > 1]
     titles = tables or list(sheets)
     if len(titles) > 1:
         warn(f"Only sheet '{titles[0]}' of {file.name} is read, not {listed(titles[1:])}.")
     return sheets[titles[0]] if titles else {}
-
-
-def _filled(row: list[str]) -> int:
-    return len(row) - row.count("")
-
-
-def _header_row(rows: Rows) -> int:
-    """The first row of words that is fuller than all above it; failing that, the first as full as most."""
-    sample = dict(islice(rows.items(), SAMPLE_ROWS))
-    sample = {number: row for number, row in sample.items() if not row[0].startswith("# ")} or sample
-    usual = median(map(_filled, sample.values()))
-    header = next(number for number, row in sample.items() if _filled(row) > usual / 2)
-    fullest = 0
-    for number, row in sample.items():
-        if number > header and _filled(row) > fullest and not any(map(is_value, filter(None, row))):
-            header = number
-        fullest = max(fullest, _filled(row))
-    return header
-
-
-def _is_remark(row: list[str], width: int) -> bool:
-    return row[0].startswith("#") and not is_value(row[0]) and (len(row) != width or _filled(row) == 1)
 
 
 def _check_rows(body: Rows, header: list[str], path: str | Path) -> None:
