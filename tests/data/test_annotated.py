@@ -75,6 +75,10 @@ def test_layer_and_gene_key_choose_and_suggest():
             read_data(adata, settings)
 
 
+def test_a_query_without_the_layer_of_training_offers_x():
+    np.testing.assert_array_equal(read_data(cells(), DataSettings(layer="counts"), query=True).X, COUNTS)
+
+
 def test_an_unrelated_time_column_stops_only_those_who_need_it():
     adata = cells()
     adata.obs["time"] = adata.obs["when"] = ["morning", "noon", "noon", "night"]

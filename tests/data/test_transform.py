@@ -87,6 +87,11 @@ def test_a_query_on_another_scale_stops(trained, query):
         stored_transform(trained).replay(AnnData(query))
 
 
+def test_extra_genes_have_no_say_in_the_scale():
+    query = AnnData(np.hstack([PANEL, np.full((12, 40), -2.5)]))
+    np.testing.assert_allclose(stored_transform(PANEL).replay(query).X[:, :60], np.log1p(PANEL))
+
+
 def test_a_panel_cannot_stand_in_for_whole_cells():
     with pytest.raises(BfgrnError, match="Give the counts of all genes"):
         stored_transform(COUNTS).replay(AnnData(PANEL))

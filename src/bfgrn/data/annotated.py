@@ -11,7 +11,7 @@ from scipy import sparse
 
 from bfgrn.data.matrices import Matrix, stored
 from bfgrn.data.tables import find_column
-from bfgrn.messages import BfgrnError, listed, note, suggest
+from bfgrn.messages import BfgrnError, listed, note, suggest, warn
 from bfgrn.settings import DataSettings
 
 
@@ -35,6 +35,9 @@ def extract(adata: AnnData, settings: DataSettings, query: bool, owned: bool = F
     """The chosen layer under the chosen gene names. Memory is shared only if `adata` is `owned`."""
     layers = [*(["X"] if _has_x(adata) else []), *adata.layers, *(["raw"] if adata.raw is not None else [])]
     layer = find_column(settings.layer, layers)
+    if layer is None and query and "X" in layers:
+        warn(f"The data has no matrix '{settings.layer}', so X is used.")  # its scale is checked later
+        layer = "X"
     if layer is None:
         raise BfgrnError(
             f"The data has no matrix '{settings.layer}': set data.layer. {suggest(settings.layer, layers)}"

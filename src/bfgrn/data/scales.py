@@ -27,10 +27,11 @@ class Scale:
     total: float = 0.0
 
     @classmethod
-    def of(cls, adata: AnnData, rows: np.ndarray | None = None) -> Self:
+    def of(cls, adata: AnnData, rows: np.ndarray | None = None, columns: np.ndarray | None = None) -> Self:
+        """Judged on `rows` and `columns`; only the sums per row cover all columns."""
         count, negative, magnitude, largest, whole = 0, 0, 0.0, 0.0, True
         for block in blocks(adata.X, rows):
-            values = stored(block)
+            values = stored(block if columns is None else block[:, columns])
             values = values[np.abs(values) > 0]  # neither zero nor a gap
             count += values.size
             negative += int(np.count_nonzero(values < 0))

@@ -11,7 +11,7 @@ from bfgrn import keys
 from bfgrn.data.genes import match_one_to_one
 from bfgrn.data.matrices import BLOCK_VALUES, Matrix, names_may_repeat, row_sums, stored
 from bfgrn.data.scales import Scale
-from bfgrn.messages import BfgrnError, listed, note, warn
+from bfgrn.messages import BfgrnError, note, warn
 
 GENOME_WIDE = 5000  # genes; the sum over fewer says more about the cell's state than about sequencing depth
 TARGET_SUM = 1e4
@@ -29,7 +29,8 @@ class Transform:
 
     method: str  # none, log1p or lognorm
     scale: Scale  # of the training data, before the transform
-    panel: list[str] | None = None  # the genes that lognorm sums over, where they are not genome-wide
+    genes: list[str]  # those that `scale` describes: other genes of a query have no say in the comparison
+    is_panel: bool  # whether a cell's total covers just these genes, or all that a file has
 
     @classmethod
     def choose(cls, adata: AnnData, setting: str, rows: np.ndarray | None = None) -> Self:
@@ -47,21 +48,24 @@ class Transform:
                 "These values are not whole counts. If they are CPM, TPM or estimated counts, set "
                 "data.transform=lognorm."
             )
-        summed_here = method == "lognorm" and not genome_wide and keys.LIBRARY_SIZE not in adata.obs
-        return cls(method, scale, list(adata.var_names) if summed_here else None)
+        is_panel = not genome_wide and keys.LIBRARY_SIZE not in adata.obs
+        return cls(method, scale, list(adata.var_names), is_panel)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> Self:
-        return cls(values["method"], Scale(**values["scale"]), values["panel"])
+        return cls(values["method"], Scale(**values["scale"]), values["genes"], values["is_panel"])
 
     def apply(self, adata: AnnData) -> AnnData:
         """`adata` with transformed values; it is not changed itself."""
         if self.method == "none":
             return adata
-        if (lowest := np.nanmin(stored(adata.X), initial=0)) < 0:
+        if (
+            np.nanmin(stored(adata.X), initial=0) < 0
+            and (lowest := np.nanmin(stored(adata.X[:, self._columns(adata)]), initial=0)) < 0
+        ):
             raise BfgrnError(
                 f"The transform {self.method} needs values of at least 0, but the data goes down to "
                 f"{lowest:.3g}. Choose a matrix of counts with data.layer, or train with data.transform=none."
@@ -71,7 +75,7 @@ class Transform:
 
     def replay(self, query: AnnData) -> AnnData:
         """`query` on the scale that the model was trained on. Call it before aligning genes."""
-        found = Scale.of(query)
+        found = Scale.of(query, columns=self._columns(query))
         if target := self._normalised_target(found):
             return _renormalised(query, found, target)
         if self.scale.clashes_with(found, sized=self.method != "lognorm"):
@@ -79,7 +83,7 @@ class Transform:
                 f"The model was trained on {self.scale}, but this data looks like {found}. Give it on the "
                 "scale of training; data.layer chooses another matrix of an h5ad file, such as raw or counts."
             )
-        if self.method == "lognorm" and self.panel is None:
+        if self.method == "lognorm" and not self.is_panel:
             _check_totals(self.scale.genes, found.genes)
         if self.method != "lognorm" and self.scale.drifts_from(found):
             warn(
@@ -91,7 +95,7 @@ class Transform:
 
     def invert(self, values: np.ndarray, query: AnnData) -> np.ndarray:
         """`values` [rows of `query`, k] from the model's scale to that of `query` before `replay`."""
-        found = Scale.of(query)
+        found = Scale.of(query, columns=self._columns(query))
         if target := self._normalised_target(found):
             return np.log1p(np.maximum(np.expm1(values), 0) * found.total / target) / np.log(found.base)
         if self.method == "none":
@@ -109,19 +113,20 @@ class Transform:
         return self.scale.total if self.method == "none" and self.scale.base == np.e else 0.0
 
     def _library_sizes(self, adata: AnnData) -> np.ndarray:
-        if self.panel is None:
+        if not self.is_panel:
             return (
                 adata.obs[keys.LIBRARY_SIZE].to_numpy()
                 if keys.LIBRARY_SIZE in adata.obs
                 else row_sums(adata.X)
             )
-        columns = match_one_to_one(self.panel, list(adata.var_names))
-        if missing := [gene for gene, column in zip(self.panel, columns, strict=True) if column < 0]:
-            warn(
-                f"Each cell's total lacks {listed(missing)}, so its other genes come out higher than in "
-                "training."
-            )
-        return row_sums(adata.X[:, columns[columns >= 0]])
+        columns = self._columns(adata)
+        if lacking := len(self.genes) - len(columns):
+            warn(f"Each cell's total lacks {lacking} genes, so the others come out higher than in training.")
+        return row_sums(adata.X[:, columns])
+
+    def _columns(self, adata: AnnData) -> np.ndarray:
+        columns = match_one_to_one(self.genes, list(adata.var_names))
+        return np.sort(columns[columns >= 0])
 
 
 def _check_totals(trained: int, found: int) -> None:
@@ -155,7 +160,8 @@ def _log1p(matrix: Matrix, sizes: np.ndarray | None, target: float) -> Matrix:
             values, factor = result.data[bounds[0] : bounds[-1]], np.repeat(factors[rows], np.diff(bounds))
         else:
             values, factor = result[rows], factors[rows, None]
-        values[...] = np.log1p(values * factor)  # in float64, so that the storage type does not matter
+        with np.errstate(invalid="ignore", divide="ignore"):  # unused columns may be negative
+            values[...] = np.log1p(values * factor)  # in float64, whatever the storage type
     return result
 
 
