@@ -61,6 +61,6 @@ def test_the_mapping_is_printed_and_holdout_times_follow_it():
         adata = read_data(pd.DataFrame({"time": ["D10", "D2", "D0"], "u": [0.1, 0.2, 0.3]}), DataSettings())
     assert any("D0 = 0, D2 = 2, D10 = 10" in finding.text for finding in findings)
     assert list(held_out_rows(adata, DataSettings(holdout_times=["day 2", 10]))) == [True, True, False]
-    for wrong in ("2h", 3):
-        with pytest.raises(BfgrnError, match="the times are 0, 2, 10 days"):
+    for wrong, message in (("2h", "in hours, but .* in days"), (3, "the times are 0, 2, 10")):
+        with pytest.raises(BfgrnError, match=message):
             held_out_rows(adata, DataSettings(holdout_times=[wrong]))

@@ -96,24 +96,42 @@ def require_times(adata: AnnData, settings: DataSettings) -> np.ndarray:
     return times
 
 
+def time_unit(adata: AnnData, settings: DataSettings) -> str:
+    """The unit of the data's time labels, such as "days"; "" for plain numbers, or no times."""
+    column = find_column(settings.time_key, adata.obs.columns)
+    if column is None or keys.TIME not in adata.obs:
+        return ""
+    return _unit_of(adata.obs[column].unique())
+
+
+def check_unit(labels: Iterable[Any], unit: str) -> None:
+    """Stop if time labels name another unit than the training data's. Plain numbers are taken to be in it."""
+    if unit and (found := _unit_of(labels)) not in ("", unit):
+        raise BfgrnError(
+            f"These times are in {found}, but those of the training data are in {unit}. Convert them."
+        )
+
+
 def held_out_rows(adata: AnnData, settings: DataSettings) -> np.ndarray:
     """Which rows lie at one of `data.holdout_times`."""
     held = np.zeros(adata.n_obs, dtype=bool)
-    for wanted in settings.holdout_times or []:
-        times = require_times(adata, settings)
-        number, unit = _parse(str(wanted))
-        column = find_column(settings.time_key, adata.obs.columns)
-        own = {_parse(str(label))[1] for label in adata.obs[column].unique()} - {""} if column else set()
-        here = np.isclose(times, number, rtol=1e-9, atol=0)
-        if not here.any() or (unit and own and unit not in own):
+    if not settings.holdout_times:
+        return held
+    times = require_times(adata, settings)
+    for wanted in settings.holdout_times:
+        check_unit([wanted], time_unit(adata, settings))
+        here = np.isclose(times, _parse(str(wanted))[0], rtol=1e-9, atol=0)
+        if not here.any():
             known = listed((f"{t:g}" for t in np.unique(times)), 20)
-            raise BfgrnError(
-                f"data.holdout_times has {wanted}, but the times are {known} {listed(own)}".strip() + "."
-            )
+            raise BfgrnError(f"data.holdout_times has {wanted}, but the times are {known}.")
         held |= here
     if held.all():
         raise BfgrnError("data.holdout_times holds every time point, which leaves nothing to train on.")
     return held
+
+
+def _unit_of(labels: Iterable[Any]) -> str:
+    return max((unit for number, unit in map(_parse, map(str, labels)) if number != 0), default="")
 
 
 def _parse(label: str) -> tuple[float, str]:
