@@ -76,9 +76,7 @@ def _read_10x(path: Path) -> AnnData:
     # Every 10x reference gives a few genes the same symbol. Their ids differ, so they are different genes.
     if repeats := adata.var_names.duplicated().sum():
         adata.var_names_make_unique()
-        note(
-            f"{repeats} genes share a symbol with an earlier one, and get a suffix such as -1, as in scanpy."
-        )
+        note(f"Genes that repeat an earlier symbol ({repeats}) get a suffix such as -1, as in scanpy.")
     return adata
 
 

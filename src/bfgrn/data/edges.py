@@ -77,7 +77,7 @@ def merge_repeats(edges: pd.DataFrame, name: str) -> pd.DataFrame:
     """A known sign outweighs an unknown one; opposite signs leave the sign unknown."""
     pairs = edges.groupby(["source", "target"], sort=False)["sign"].agg(["min", "max"])
     if conflicts := list(pairs.index[pairs["min"] * pairs["max"] < 0]):
-        note(f"{len(conflicts):,} edges of {name} are listed with both signs, and count as unsigned.")
+        note(f"Edges of {name} that are listed with both signs, and count as unsigned: {len(conflicts):,}.")
     return np.sign(pairs["min"] + pairs["max"]).rename("sign").reset_index()
 
 

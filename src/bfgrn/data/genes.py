@@ -45,7 +45,7 @@ def check_names(names: Sequence[str]) -> None:
         )
     if unnamed := sum(not name for name in names):
         raise BfgrnError(
-            f"{unnamed} genes have no name. Name or remove them, or choose another data.gene_key."
+            f"Some genes ({unnamed}) have no name. Name or remove them, or choose another data.gene_key."
         )
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise BfgrnError(
@@ -92,7 +92,7 @@ def align(query: AnnData, genes: Sequence[str]) -> np.ndarray:
     )
     if missing:
         warn(
-            f"{len(missing):,} of the model's genes are missing and count as unmeasured: "
+            f"Missing, and taken as unmeasured ({len(missing):,} of the model's genes): "
             f"{listed(missing, 50)}."
         )
     return columns

@@ -187,7 +187,7 @@ def _check_values(adata: AnnData, name: str) -> None:
     if (infinite := np.isinf(values)).any():
         row, column = position(adata.X, infinite)
         raise BfgrnError(
-            f"{infinite.sum()} values are infinite, the first in data row {row + 1}, gene "
+            f"Some values ({infinite.sum()}) are infinite, the first in data row {row + 1}, gene "
             f"'{adata.var_names[column]}'. Correct them (the logarithm of 0?), or leave them empty."
         )
     gaps = np.count_nonzero(np.isnan(values))
@@ -205,6 +205,6 @@ def _check_values(adata: AnnData, name: str) -> None:
     )
     mean, variance = gene_moments(adata.X)
     if adata.n_obs > 1 and (constant := variance <= 1e-14 * mean**2).any():
-        note(f"{constant.sum():,} genes are constant or empty: {listed(adata.var_names[constant], 5)}.")
+        note(f"Constant or empty genes ({constant.sum():,}): {listed(adata.var_names[constant], 5)}.")
     if blank := np.count_nonzero(row_sums(adata.X) == 0):
-        note(f"{blank:,} rows are empty or zero in every gene.")
+        note(f"Rows that are empty or zero in every gene: {blank:,}.")

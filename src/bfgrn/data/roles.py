@@ -109,11 +109,8 @@ def _is_default(key: str, settings: DataSettings) -> bool:
 
 def _describe(labels: pd.Categorical, key: str, columns: list[str]) -> None:
     names = labels.categories
-    empty = f"; empty in {labels.isna().sum():,} rows" if labels.isna().any() else ""
-    note(
-        f"data.{SETTING_OF[key]} is '{listed(columns)}', with {len(names):,} values: "
-        f"{listed(names, 5)}{empty}."
-    )
+    empty = f"; empty in {labels.isna().sum():,} of {len(labels):,} rows" if labels.isna().any() else ""
+    note(f"data.{SETTING_OF[key]} is '{listed(columns)}': {listed(names, 5)}{empty}.")
     alike = names[names.map(lambda name: "".join(name.split()).casefold()).duplicated(keep=False)]
     if len(alike):
         warn(

@@ -63,7 +63,7 @@ def describe_times(column: pd.Series) -> None:
         note(f"Times in '{column.name}': {listed((f'{label} = {t:g}' for t, label in pairs), 30)}.")
     elif pairs:
         count = len({t for t, _ in pairs})
-        note(f"Times in '{column.name}': {count:,}, from {pairs[0][0]:g} to {pairs[-1][0]:g}.")
+        note(f"Times in '{column.name}' run from {pairs[0][0]:g} to {pairs[-1][0]:g} ({count:,} distinct).")
     numbered = all(re.fullmatch(r"t[a-z]*[ _]?\d+", label.casefold()) for _, label in pairs)
     if numbered and len(pairs) > 2 and all(np.diff([t for t, _ in pairs]) == 1):
         warn("These time labels may only count the samples. If those are unevenly spaced, give real times.")
