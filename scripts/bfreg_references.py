@@ -13,7 +13,7 @@ def to_cells_first(hidden):
 
 
 class DenseEnhanced(nn.Module):
-    """An `EnhancedEdges` computed with its genes × genes matrix for every cell. Shares the layer's weights."""
+    """An `EnhancedEdges` computed, from the same weights, with a genes × genes matrix for every cell."""
 
     def __init__(self, layer):
         super().__init__()

@@ -19,6 +19,12 @@ LABEL = "bfgrn_label"
 SPLIT = "bfgrn_split"
 PROBABILITIES = "bfgrn_probabilities"
 IMPUTED = "bfgrn_imputed"
+CONFIDENCE = "bfgrn_confidence"
+UNFAMILIAR = "bfgrn_unfamiliar"
+PATHWAY_ACTIVITY = "bfgrn_pathway_activity"
+# uns of predictions: the names of the columns of PROBABILITIES and of PATHWAY_ACTIVITY
+CLASSES = "bfgrn_classes"
+PATHWAYS = "bfgrn_pathways"
 
 # uns of simulated data
 TRUE_PARAMETERS = "true_parameters"

@@ -41,6 +41,7 @@ class PriorSettings(Section):
     ppi: str | None = None
     pathways: str | None = None
     aliases: str | None = None
+    use: Literal["real", "shuffled", "none"] = "real"
 
 
 @dataclass(kw_only=True)
@@ -107,6 +108,7 @@ class Settings(Section):
     seed: Annotated[int, Ge(0), Lt(2**32)] = 0
     out: str | None = None
     run: str | None = None
+    pretrained: str | None = None
     times: list[float | str] | None = None
     resume: bool = False
     overwrite: bool = False
