@@ -36,8 +36,16 @@ def merged_edges(prior: Prior) -> np.ndarray:
     return np.unique(np.hstack([np.empty((2, 0), dtype=int), *given]), axis=1)
 
 
-class Backbone(nn.Module):
+class Encoder(nn.Module):
     """[cells, genes] of standardised values, NaN where not measured → [cells, `features`]."""
+
+    def __init__(self, features: int = 0) -> None:
+        super().__init__()
+        self.features = features
+
+
+class Backbone(Encoder):
+    """The embedding and the chosen levels of BFReg-NN."""
 
     to_head: Tensor
 
@@ -75,6 +83,18 @@ class Backbone(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         return self.features_of(self.states(values))
+
+    def pathway_activity(self, values: Tensor) -> Tensor:
+        """Each pathway's state as one number, [cells, pathways].
+
+        It is 0 for a cell with every gene at its mean, and 1 for one with every gene a unit above it.
+        """
+        references = values.new_tensor([[0.0], [1.0]]).expand(-1, values.shape[1])
+        states = self.states(torch.cat([references, values])).pathways
+        assert states is not None
+        shifts = states[..., 1:] - states[..., :1]
+        unit = shifts[..., :1]
+        return ((shifts[..., 1:] * unit).sum(1) / unit.square().sum(1).clamp(min=1e-6)).T
 
     def learned_edges(self) -> EnhancedEdges | None:
         """The first hop, which reads the embedding itself, if it can learn edges."""

@@ -1,0 +1,106 @@
+"""Batches of cells from a matrix that may stay sparse."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from anndata import AnnData
+from pytorch_lightning import LightningDataModule
+from scipy import sparse
+from torch import Tensor
+
+from bfgrn.data.matrices import Matrix, blocks, stored
+from bfgrn.data.splits import Split
+
+LEAST_EPOCH = 512  # cells; a smaller set is passed over more than once, so that an epoch has several steps
+MOST_VALIDATION = 2048  # cells scored after each epoch
+SCORING_BATCH = 64
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The input, with its values on the model's genes and scale."""
+
+    adata: AnnData  # as it was read
+    values: Matrix  # [rows, genes], from `model_matrix`
+    split: Split
+    pretrained: dict[str, Tensor] | None = None  # starting weights of the backbone
+
+
+def model_matrix(matrix: Matrix, columns: np.ndarray, zeros_missing: bool = False) -> Matrix:
+    """`columns` of `matrix` in float32, NaN for column -1.
+
+    It is sparse if it is mostly zeros and has no gap, so results never depend on how the file stored it.
+    """
+    values = matrix[:, np.maximum(columns, 0)].astype(np.float32, copy=False)
+    gaps = zeros_missing or (columns < 0).any() or np.isnan(stored(values)).any()
+    if not gaps and 2 * np.count_nonzero(stored(values)) < np.prod(values.shape):
+        return sparse.csr_matrix(values).sorted_indices()
+    values = values.toarray() if sparse.issparse(values) else np.ascontiguousarray(values)
+    values[:, columns < 0] = np.nan
+    if zeros_missing:
+        values[values == 0] = np.nan
+    return values
+
+
+def nonzero_counts(matrix: Matrix, rows: np.ndarray) -> np.ndarray:
+    """For each gene, the number of `rows` that are not zero. A gap is not a zero."""
+    return np.sum([np.asarray((block != 0).sum(axis=0)).ravel() for block in blocks(matrix, rows)], axis=0)
+
+
+def dense_rows(matrix: Matrix, rows: np.ndarray) -> Tensor:
+    block = matrix[rows]
+    return torch.as_tensor(block.toarray() if sparse.issparse(block) else block)
+
+
+def in_batches(rows: np.ndarray, size: int = SCORING_BATCH) -> list[np.ndarray]:
+    """`rows` in batches of nearly equal size, so that the last one is never a stray cell."""
+    return np.array_split(rows, max(1, -(-len(rows) // size)))
+
+
+def at_most(rows: np.ndarray, count: int) -> np.ndarray:
+    """`rows`, or always the same sample of `count` of them."""
+    return (
+        rows if len(rows) <= count else np.sort(np.random.default_rng(0).choice(rows, count, replace=False))
+    )
+
+
+class CellData(LightningDataModule):
+    """Yields (values [cells, genes], labels [cells]); only one batch at a time is dense."""
+
+    def __init__(
+        self, cells: Cells, batch_size: int, epoch_size: int, labels: np.ndarray | None = None
+    ) -> None:
+        super().__init__()
+        self.cells = cells
+        self.batch_size = batch_size
+        self.epoch_size = epoch_size
+        self.labels = np.zeros(cells.adata.n_obs, dtype=np.int64) if labels is None else labels
+
+    def train_dataloader(self) -> "_Batches":
+        rows = self.cells.split.train
+        return _Batches(self, rows, min(max(len(rows), LEAST_EPOCH), self.epoch_size), shuffle=True)
+
+    def val_dataloader(self) -> "_Batches | list":
+        rows = at_most(self.cells.split.val, MOST_VALIDATION)
+        return _Batches(self, rows, len(rows), shuffle=False) if len(rows) else []
+
+
+@dataclass
+class _Batches:
+    data: CellData
+    rows: np.ndarray
+    count: int  # cells in an epoch
+    shuffle: bool
+
+    def __len__(self) -> int:
+        return -(-self.count // self.data.batch_size)
+
+    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+        rows = self.rows
+        if self.shuffle:
+            passes = [torch.randperm(len(rows)) for _ in range(-(-self.count // len(rows)))]
+            rows = rows[torch.cat(passes)[: self.count].numpy()]
+        for batch in in_batches(rows, self.data.batch_size):
+            yield dense_rows(self.data.cells.values, batch), torch.as_tensor(self.data.labels[batch])

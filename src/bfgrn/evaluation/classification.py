@@ -1,0 +1,107 @@
+"""Scores of a classifier, and the plain classifiers that it is compared with."""
+
+import importlib.util
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+from scipy.stats import rankdata
+
+from bfgrn.data.matrices import Matrix
+from bfgrn.messages import BfgrnError
+
+# Logistic regression's C times the number of training cells, from the strongest penalty to the weakest.
+PENALTY_PATH = (2, 6, 20, 60, 200, 2000, 20000)
+UNTUNED_PENALTY = 60  # where there are no validation cells
+
+
+def confusion(truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
+    """Counts [given class, predicted class]."""
+    return np.bincount(truth * classes + predicted, minlength=classes**2).reshape(classes, classes)
+
+
+def class_f1(counts: np.ndarray) -> np.ndarray:
+    """F1 of each class from `confusion`; NaN for one that was neither given nor predicted."""
+    with np.errstate(invalid="ignore"):
+        return 2 * counts.diagonal() / (counts.sum(0) + counts.sum(1))
+
+
+def scores(truth: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
+    """Accuracy, macro F1 and one-against-rest macro AUC, as scikit-learn defines them."""
+    counts = confusion(truth, probabilities.argmax(1), probabilities.shape[1])
+    found = {"accuracy": counts.trace() / counts.sum(), "macro_f1": np.nanmean(class_f1(counts))}
+    if len(present := np.unique(truth)) > 1:
+        members = truth[:, None] == present
+        size, ranks = members.sum(0), rankdata(probabilities[:, present], axis=0)
+        found["macro_auc"] = np.mean(((ranks * members).sum(0) / size - (size + 1) / 2) / (len(truth) - size))
+    return {name: float(value) for name, value in found.items()}
+
+
+def fit_blend(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
+    """The factors ≥ 0 of `logits` [paths, cells, classes] whose sum has the least cross-entropy, and that.
+
+    For one path this is temperature scaling. A weak pull to equal shares keeps the factors finite when the
+    cells are separable. `weights` has one entry for each class.
+    """
+    start, chosen = np.full(len(logits), 1 / len(logits)), np.eye(logits.shape[2])[labels]
+    cell_weights = (weights[labels] / weights[labels].mean())[:, None]
+
+    def cost(factors: np.ndarray) -> tuple[float, np.ndarray]:
+        log_p = log_softmax(np.tensordot(factors, logits, 1), axis=1)
+        value = -(cell_weights * chosen * log_p).sum() + 0.05 * np.sum((factors - start) ** 2)
+        slope = np.tensordot(logits, cell_weights * (np.exp(log_p) - chosen), 2) + 0.1 * (factors - start)
+        return value, slope
+
+    best = minimize(cost, start, jac=True, bounds=[(0, None)] * len(logits))
+    return best.x, best.fun
+
+
+def tuned_logistic(
+    values: Matrix, labels: np.ndarray, train: np.ndarray, val: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Logistic regression's weights [classes, genes] and biases; `val` sets penalty and temperature."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+
+    model = LogisticRegression(warm_start=True, max_iter=200)
+    training, cell_weights = values[train], weights[labels[train]] / weights[labels[train]].mean()
+    best: tuple[float, np.ndarray] | None = None
+    for strength in PENALTY_PATH if len(val) else (UNTUNED_PENALTY,):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)  # validation judges each fit as it stands
+            model.set_params(C=strength / len(train)).fit(training, labels[train], cell_weights)
+        table = np.c_[model.coef_, model.intercept_]
+        table = np.r_[-table, table] / 2 if len(table) == 1 else table  # two classes come as one row
+        logits = values[val] @ table[:, :-1].T + table[:, -1]
+        factor, loss = fit_blend(logits[None], labels[val], weights) if len(val) else (1.0, 0.0)
+        if best is None or loss < best[0]:
+            best = loss, factor * table
+        elif loss > 1.03 * best[0]:
+            break  # weaker penalties would only overfit more, and are the slowest to fit
+    assert best is not None
+    return best[1][:, :-1], best[1][:, -1]
+
+
+def require_trees(names: list[str]) -> None:
+    if "xgboost" in names and not importlib.util.find_spec("xgboost"):
+        raise BfgrnError(
+            "task.baselines names xgboost, which is not installed. Run: pip install 'bfgrn[xgboost]'"
+        )
+
+
+def tree_probabilities(name: str, values: Matrix, labels: np.ndarray, query: Matrix, seed: int) -> np.ndarray:
+    """[query cells, classes] from a random forest or XGBoost. Both take gaps as they are."""
+    model: Any
+    if name == "forest":
+        from sklearn.ensemble import RandomForestClassifier
+
+        model = RandomForestClassifier(300, random_state=seed)
+    else:
+        from xgboost import XGBClassifier
+
+        model = XGBClassifier(
+            n_estimators=200, learning_rate=0.1, max_depth=4, colsample_bytree=0.3, random_state=seed
+        )
+    return model.fit(values, labels).predict_proba(query)

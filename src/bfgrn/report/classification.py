@@ -1,0 +1,117 @@
+"""What a classifier's predictions say, in words and tables."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from bfgrn import keys
+from bfgrn.evaluation.classification import class_f1, confusion, scores
+from bfgrn.messages import listed
+from bfgrn.report.cells import confusion_figure
+from bfgrn.report.result import Result
+
+PEERS = {
+    "logistic": "Logistic regression",
+    "network": "The network without its linear path",
+    "forest": "A random forest",
+    "xgboost": "XGBoost",
+}
+MANY_UNFAMILIAR = 0.1  # of the cells; about 1% of the training cells are flagged
+WEAK_F1 = 0.5
+
+
+def describe_test(predictions: AnnData, peers: dict[str, np.ndarray], unit: str) -> Result:
+    """The result of training. `peers` holds other models' probabilities for the test cells."""
+    result = Result(arrays={"predictions.h5ad": predictions})
+    test = (predictions.obs[keys.SPLIT] == "test").to_numpy()
+    if not test.any():
+        result.verdict = ["No cell was held out, so nothing says how well the model labels new cells."]
+        result.trusted = False
+        return result
+    given = predictions.obs[keys.GIVEN_LABEL][test].astype(str)
+    trained = list(predictions.uns[keys.CLASSES])
+    classes = trained + sorted(set(given) - set(trained))  # a class never trained on counts as missed
+    truth = pd.Index(classes).get_indexer(given)
+
+    def padded(probabilities: np.ndarray) -> np.ndarray:
+        return np.pad(probabilities, [(0, 0), (0, len(classes) - len(trained))])
+
+    probabilities = padded(np.asarray(predictions.obsm[keys.PROBABILITIES])[test])
+    own = scores(truth, probabilities)
+    result.metrics |= own
+    result.verdict.append(f"On {test.sum():,} test cells, split by {unit}: {_in_words(own)}.")
+    for name, theirs in peers.items():
+        found = scores(truth, padded(theirs))
+        result.metrics |= {f"{name}_{metric}": value for metric, value in found.items()}
+        result.verdict.append(f"{PEERS[name]}, on the same split: {_in_words(found)}.")
+    right = probabilities.argmax(1) == truth
+    result.verdict.append(_against_logistic(right, peers["logistic"].argmax(1) == truth))
+
+    counts = confusion(truth, probabilities.argmax(1), len(classes))
+    per_class = pd.DataFrame({"class": classes, "test_cells": counts.sum(1), "f1": class_f1(counts)})
+    if len(weak := per_class["class"][per_class["f1"] < WEAK_F1]):
+        result.verdict.append(f"Do not rely on these classes, whose F1 is under {WEAK_F1}: {listed(weak)}.")
+    if _no_better_than_guessing(counts):
+        result.trusted = False
+        result.verdict.insert(
+            0, "Do not rely on these labels: on the test cells they are not clearly better than chance."
+        )
+    matrix = pd.DataFrame(counts, columns=classes)
+    matrix.insert(0, "given \\ predicted", classes, allow_duplicates=True)
+    result.tables = {"classes.csv": per_class, "confusion.csv": matrix}
+    result.figures = {"Test cells, by given and predicted class": partial(confusion_figure, counts, classes)}
+    return result
+
+
+def describe_labels(predictions: AnnData) -> Result:
+    """The result of `predict`."""
+    obs = predictions.obs
+    unfamiliar = obs[keys.UNFAMILIAR]
+    table = obs.groupby(keys.LABEL, observed=False).agg(
+        cells=(keys.CONFIDENCE, "size"),
+        unfamiliar=(keys.UNFAMILIAR, "sum"),
+        mean_confidence=(keys.CONFIDENCE, "mean"),
+    )
+    result = Result(
+        verdict=[
+            f"Labelled {len(obs):,} cells with {obs[keys.LABEL].nunique()} of the {len(table)} classes."
+        ],
+        metrics={"unfamiliar_share": float(unfamiliar.mean())},
+        tables={"classes.csv": table.rename_axis("class").reset_index()},
+        arrays={"predictions.h5ad": predictions},
+    )
+    if unfamiliar.any():
+        result.trusted = bool(unfamiliar.mean() < MANY_UNFAMILIAR)
+        result.verdict.insert(
+            1 if result.trusted else 0,
+            f"{unfamiliar.sum():,} cells ({unfamiliar.mean():.0%}) are unlike the training cells, so their "
+            f"labels are guesses: obs['{keys.UNFAMILIAR}'] marks them, and their confidence is 0."
+            + (
+                "" if result.trusted else " Look for new cell types, a batch effect or another normalisation."
+            ),
+        )
+    return result
+
+
+def _in_words(found: dict[str, float]) -> str:
+    names = {"accuracy": "accuracy", "macro_f1": "macro F1", "macro_auc": "macro AUC"}
+    return ", ".join(f"{names[name]} {value:.3f}" for name, value in found.items())
+
+
+def _against_logistic(ours: np.ndarray, theirs: np.ndarray) -> str:
+    """McNemar's exact test on the cells that just one of the two labels correctly."""
+    from scipy.stats import binomtest
+
+    won, lost = int((ours & ~theirs).sum()), int((theirs & ~ours).sum())
+    clear = won + lost > 0 and binomtest(won, won + lost).pvalue < 0.05
+    judgement = "within chance" if not clear else "a real gain" if won > lost else "a real loss"
+    return f"Against logistic regression, the model wins {won:,} test cells and loses {lost:,}: {judgement}."
+
+
+def _no_better_than_guessing(counts: np.ndarray) -> bool:
+    """Whether the agreement is within three standard errors of that of labels drawn at the same rates."""
+    total = counts.sum()
+    chance = counts.sum(0) @ counts.sum(1) / total**2
+    return bool(counts.trace() / total <= chance + 3 * np.sqrt(chance * (1 - chance) / total))

@@ -1,0 +1,76 @@
+"""What an imputer filled in and how well, in words and tables."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from bfgrn import keys
+from bfgrn.data.filling import Gaps
+from bfgrn.data.matrices import stored
+from bfgrn.messages import listed
+from bfgrn.report.cells import imputation_figure
+from bfgrn.report.result import Result
+
+PEERS = {
+    "gene_mean": "each gene's mean",
+    "factor": "a factor model",
+    "network": "the network without its linear path",
+}
+LEAST_GAIN = 0.02  # of the error of the gene's mean
+
+
+def describe_filling(predictions: AnnData, gaps: Gaps, dropouts: bool) -> Result:
+    count = int(gaps.missing.sum())
+    left = int(np.isnan(stored(predictions.layers[keys.IMPUTED])).sum())
+    if count:
+        verdict = [f"Filled {count:,} values of {len(gaps.genes):,} genes into layers['{keys.IMPUTED}']."]
+    else:
+        advice = "" if dropouts else " Zeros count as measured; train with task.dropouts=true to fill them."
+        verdict = [f"There was nothing to fill: no value of the model's genes is missing.{advice}"]
+    if gaps.added:
+        verdict.append(f"These genes were missing from the data and are added: {listed(gaps.added)}.")
+    if left:
+        verdict.append(
+            f"{left:,} values stay empty, since the model was not trained on measurements of their genes. "
+            "data.genes chooses the genes to train on."
+        )
+    return Result(verdict, metrics={"filled_values": count}, arrays={"predictions.h5ad": predictions})
+
+
+def describe_errors(
+    result: Result, errors: dict[str, np.ndarray], genes: list[str], hidden: float, unit: str
+) -> None:
+    """Lead `result` with the test scores. `errors` are [cells, genes] by model, NaN where not hidden."""
+    if not errors or np.isnan(errors["model"]).all():
+        result.verdict.insert(0, "No value was held out, so nothing says how well the model fills gaps.")
+        result.trusted = False
+        return
+    counts = (~np.isnan(errors["model"])).sum(0)
+    squares = {name: np.nansum(np.square(error, dtype=np.float64), axis=0) for name, error in errors.items()}
+    mse = {name: float(square.sum() / counts.sum()) for name, square in squares.items()}
+    result.metrics = (
+        {"mse": mse["model"]} | {f"{name}_mse": mse[name] for name in PEERS if name in mse} | result.metrics
+    )
+    result.verdict[:0] = [
+        f"With {hidden:.0%} of the measured values hidden in {len(errors['model']):,} test rows, "
+        f"split by {unit}, the mean squared error on the model's scale is {mse['model']:.4g}.",
+        "On the same values it is "
+        + ", ".join(f"{mse[name]:.4g} for {PEERS[name]}" for name in PEERS if name in mse)
+        + ".",
+    ]
+    if mse["model"] > (1 - LEAST_GAIN) * mse["gene_mean"]:
+        result.trusted = False
+        result.verdict.insert(
+            0, "Do not rely on the filled values: they are no better than each gene's mean."
+        )
+    with np.errstate(invalid="ignore"):
+        table = pd.DataFrame(
+            {"gene": genes, "mse": squares["model"] / counts, "gene_mean_mse": squares["gene_mean"] / counts}
+        )
+    table["explained"] = 1 - table["mse"] / table["gene_mean_mse"].where(table["gene_mean_mse"] > 0)
+    result.tables["genes.csv"] = table.sort_values(
+        "explained", ascending=False, kind="stable", ignore_index=True
+    )
+    result.figures["Test error of each gene"] = partial(imputation_figure, table)

@@ -1,0 +1,137 @@
+"""From AnnData to a model's input: split, transform, genes, scaling and prior, chosen on training rows."""
+
+from typing import Any
+
+import numpy as np
+import psutil
+from anndata import AnnData
+
+from bfgrn.data.cells import Cells, model_matrix, nonzero_counts
+from bfgrn.data.genes import align, select_variable
+from bfgrn.data.matrices import Matrix, gene_moments, stored
+from bfgrn.data.priors import Prior, read_prior
+from bfgrn.data.splits import split_rows
+from bfgrn.data.transform import Transform
+from bfgrn.evaluation.controls import shuffled
+from bfgrn.messages import BfgrnError, listed, note, warn
+from bfgrn.nn.bfreg.backbone import chosen_levels
+from bfgrn.settings import Settings
+from bfgrn.settings.bfreg import BFRegSettings, NetworkSettings
+from bfgrn.tasks.bfreg.transfer import Pretrained, remember_seen
+
+DEFAULT_GENES = 2000  # the most variable ones, where the data has more and `data.genes` is not given
+_PRIOR_OF_LEVEL = {"protein": "ppi", "pathway": "pathways"}
+
+
+def prepare_cells(
+    adata: AnnData,
+    settings: Settings,
+    *,
+    stratify: bool = False,
+    unit: str | None = None,
+    zeros_missing: bool = False,
+) -> tuple[Cells, dict[str, Any]]:
+    """The input and the blueprint that `BFRegTask` needs. `stratify` and `unit` are those of `split_rows`."""
+    if settings.pretrained:
+        pretrained = Pretrained.load(settings)
+        blueprint = pretrained.blueprint()
+        values = query_values(adata, blueprint, zeros_missing)
+        seen = pretrained.saw(adata, values)
+        split = split_rows(adata, settings.data, settings.seed, stratify=stratify, unit=unit, never_test=seen)
+        cells = Cells(adata, values, split, pretrained.weights())
+    else:
+        split = split_rows(adata, settings.data, settings.seed, stratify=stratify, unit=unit)
+        transform = Transform.choose(adata, settings.data.transform, split.train)
+        transformed = transform.apply(adata)
+        wanted = DEFAULT_GENES if settings.data.genes is None else settings.data.genes
+        genes = select_variable(transformed, wanted if isinstance(wanted, int) else adata.n_vars, split.train)
+        values = model_matrix(transformed.X, adata.var_names.get_indexer(genes), zeros_missing)
+        cells = Cells(adata, values, split)
+        blueprint = {
+            "genes": genes,
+            "transform": transform.to_dict(),
+            "prior": _prior(settings, genes, adata).to_dict(),
+            **_scaling(values, split.train, genes),
+        }
+    _note_memory(cells, settings.model)
+    return cells, blueprint | {"seen": remember_seen(cells, blueprint), "samples": len(split.train)}
+
+
+def query_values(query: AnnData, blueprint: dict[str, Any], zeros_missing: bool = False) -> Matrix:
+    """`query` on the model's scale and genes; a gene that it lacks is NaN."""
+    columns = align(query, blueprint["genes"])
+    return model_matrix(Transform.from_dict(blueprint["transform"]).replay(query).X, columns, zeros_missing)
+
+
+def _scaling(values: Matrix, rows: np.ndarray, genes: list[str]) -> dict[str, list[float]]:
+    """Each gene's mean and scale. The scale is its standard deviation, if the gene is never zero.
+
+    Z-scores would turn the few counts of a rarely seen gene into the largest inputs, so the more often a
+    gene is zero, the more its variance is drawn towards the average gene's.
+    """
+    mean, variance = gene_moments(values, rows)
+    constant = variance <= 1e-12 * mean**2
+    if constant.all():
+        raise BfgrnError(f"None of the {len(genes):,} genes varies over the training rows. Check data.layer.")
+    if constant.any():
+        names = listed(np.array(genes)[constant])
+        note(f"{constant.sum():,} genes are constant or unmeasured in the training rows: {names}.")
+    zeros = 1 - nonzero_counts(values, rows) / len(rows)
+    scale = np.sqrt(np.where(constant, variance.mean(), (variance + zeros * variance.mean()) / (1 + zeros)))
+    return {"mean": mean.tolist(), "scale": scale.tolist()}
+
+
+def _prior(settings: Settings, genes: list[str], adata: AnnData) -> Prior:
+    prior = Prior() if settings.prior.use == "none" else read_prior(settings.prior, genes, adata)
+    model = settings.model
+    has_network = prior.grn is not None or prior.ppi is not None
+    if settings.prior.use == "shuffled":
+        if not has_network and prior.membership is None:
+            raise BfgrnError(
+                "prior.use=shuffled has nothing to shuffle. Give prior.grn, prior.ppi or prior.pathways."
+            )
+        warn("The prior is shuffled, as a control: its edges and pathways mean nothing.")
+        prior = shuffled(prior, settings.seed)
+    if isinstance(model, BFRegSettings):
+        _note_levels(model, prior, has_network)
+    elif model.name in ("pnet", "dcell") and prior.membership is None:
+        raise BfgrnError(f"model={model.name} is wired by pathways. Give prior.pathways=FILE.")
+    elif model.name in ("spectral", "gcn", "gat") and not has_network:
+        raise BfgrnError(f"model={model.name} needs a network. Give prior.grn=FILE or prior.ppi=FILE.")
+    return prior
+
+
+def _note_levels(model: BFRegSettings, prior: Prior, has_network: bool) -> None:
+    levels = chosen_levels(model, prior)
+    for level, given in (("protein", prior.ppi), ("pathway", prior.membership)):
+        if level in levels and given is None:
+            raise BfgrnError(
+                f"model.levels names '{level}', which needs prior.{_PRIOR_OF_LEVEL[level]}. Give that file, "
+                "or leave the level out."
+            )
+    named = listed(levels) if model.hierarchy else "one, with the GRN and the PPI merged"
+    note(f"Levels of BFReg-NN: {named or 'none'}; {model.edges} edges.")
+    if not has_network and model.edges == "enhanced":
+        note("There is no prior network, so the model runs on learned edges alone.")
+    elif not has_network:
+        warn("There is no prior network and basic edges learn none, so genes pass no messages.")
+
+
+def _note_memory(cells: Cells, model: NetworkSettings) -> None:
+    """Say roughly what training takes, and refuse what this machine cannot hold."""
+    rows, genes = cells.values.shape
+    data = 2 * (stored(cells.adata.X).nbytes + 2 * stored(cells.values).nbytes)
+    weights = 6 * 4 * 2 * genes * model.width * model.head  # with gradients, Adam's moments and the best
+    step = (
+        genes
+        * min(model.batch_size, model.epoch_size)
+        * (300 * model.width + 300)
+        * getattr(model, "hops", 1)
+    )
+    needed, available = (data + weights + step) / 2**30 + 0.7, psutil.virtual_memory().total / 2**30
+    if needed > available:
+        raise BfgrnError(
+            f"Training needs about {needed:,.0f} GB of memory, and this machine has {available:,.0f} GB. "
+            "Lower data.genes, model.batch_size, model.width or model.head."
+        )
+    note(f"Training on {genes:,} genes and {rows:,} rows needs about {needed:.1f} GB of memory.")

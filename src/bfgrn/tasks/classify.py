@@ -1,0 +1,208 @@
+"""task=classify: BFReg-NN gives each cell a type."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from anndata import AnnData
+from scipy import sparse
+from torch import Tensor
+from torch.nn import functional
+
+from bfgrn import keys
+from bfgrn.data.cells import CellData, Cells, at_most, dense_rows, in_batches
+from bfgrn.data.matrices import Matrix
+from bfgrn.evaluation import classification
+from bfgrn.evaluation.attribution import attribution_tables, expected_gradients
+from bfgrn.evaluation.familiarity import Familiarity
+from bfgrn.messages import BfgrnError, listed
+from bfgrn.report.classification import describe_labels, describe_test
+from bfgrn.report.result import Result
+from bfgrn.settings import Settings
+from bfgrn.tasks.bfreg.base import BFRegTask, network_input, spread_over_gaps
+from bfgrn.tasks.bfreg.edges import learned_edges
+from bfgrn.tasks.bfreg.inputs import prepare_cells, query_values
+
+MOST_CLASSES = 2000
+ATTRIBUTION_CELLS = 64  # of each class
+CALIBRATION_CELLS = 5000
+
+
+class ClassifyTask(BFRegTask):
+    """The logits are a blend of two paths, each trained alone: the network and a logistic regression.
+
+    The regression is also the baseline. With `model.linear_path=false` it is nothing else.
+    """
+
+    headline_metrics = ("macro_f1", "accuracy", "macro_auc")
+    higher_is_better = True
+    class_weights: Tensor
+    linear_weight: Tensor
+    linear_bias: Tensor
+    blend: Tensor
+
+    def __init__(self, settings: Settings, blueprint: dict[str, Any]) -> None:
+        super().__init__(settings, blueprint)
+        self.classes: list[str] = blueprint["classes"]
+        count = len(self.classes)
+        self.head = self.make_head(count)
+        self.familiarity = Familiarity(count, len(self.genes))
+        weights = torch.tensor(blueprint["class_sizes"]).float() ** -self.options.balance
+        self.register_buffer("class_weights", weights, persistent=False)
+        self.register_buffer("linear_weight", torch.zeros(count, len(self.genes)))
+        self.register_buffer("linear_bias", torch.zeros(count))
+        self.register_buffer("blend", torch.tensor([0.5, 0.5] if self.options.linear_path else [1.0, 0.0]))
+
+    @classmethod
+    def prepare(cls, adata: AnnData, settings: Settings) -> tuple[CellData, dict[str, Any]]:
+        if keys.GIVEN_LABEL not in adata.obs:
+            raise BfgrnError(
+                "task=classify needs the column of cell types. Give data.label_key=COLUMN"
+                + (f"; the data has {listed(adata.obs.columns, 20)}." if len(adata.obs.columns) else ".")
+            )
+        given = adata.obs[keys.GIVEN_LABEL]
+        if (count := given.nunique()) > min(MOST_CLASSES, max(given.count() / 2, 10)):
+            raise BfgrnError(
+                f"'{settings.data.label_key}' has {count:,} different values in {given.count():,} cells, "
+                "so it does not look like cell types. Give data.label_key a column of at most "
+                f"{MOST_CLASSES:,} classes with several cells each."
+            )
+        classification.require_trees(settings.task.baselines)
+        cells, blueprint = prepare_cells(adata, settings, stratify=True)
+        sizes = given.iloc[cells.split.train].astype(str).value_counts().sort_index()
+        if len(sizes) < 2:
+            raise BfgrnError(
+                f"Every training cell is of the class '{sizes.index[0]}'. Label at least two classes."
+            )
+        labels = sizes.index.get_indexer(given.astype(object))  # -1: unlabelled, or a class never trained on
+        # Validation cannot score a class that the model has no output for.
+        cells.split.labels[(cells.split.labels == "val") & (labels < 0)] = "unused"
+        data = CellData(cells, settings.model.batch_size, settings.model.epoch_size, labels)
+        return data, blueprint | {"classes": list(sizes.index), "class_sizes": sizes.tolist()}
+
+    def initialise(self, data: CellData) -> None:
+        self.load_pretrained(data.cells)
+        self._fit_linear_path(data.cells, data.labels)
+        self._fit_familiarity(data.cells, data.labels)
+
+    def loss(self, batch: tuple[Tensor, Tensor]) -> Tensor:
+        values, labels = batch
+        if self.training:
+            values = values.masked_fill(torch.rand_like(values) < self.options.masking, torch.nan)
+        return functional.cross_entropy(self._network(self.standardise(values)), labels, self.class_weights)
+
+    def on_fit_end(self) -> None:
+        super().on_fit_end()
+        data: CellData = self.trainer.datamodule  # type: ignore[attr-defined]
+        if len(rows := at_most(data.cells.split.val, CALIBRATION_CELLS)):
+            used = 2 if self.options.linear_path else 1
+            paths = self.eval().over_rows(self._paths_of, data.cells.values, rows).transpose(0, 1)[:used]
+            factors, _ = classification.fit_blend(paths.double().numpy(), data.labels[rows], self._weights())
+            self.blend[:used] = torch.as_tensor(factors)
+
+    def evaluate(self, data: CellData) -> Result:
+        cells, test = data.cells, data.cells.split.test
+        paths = self.over_rows(self._paths_of, cells.values)
+        predictions = self._predictions(cells.adata, cells.values, paths)
+        predictions.obs[keys.SPLIT] = pd.Categorical(cells.split.labels)
+        peers = {"logistic": paths[test, 1].double().softmax(1).numpy()}
+        if self.options.linear_path:
+            peers["network"] = paths[test, 0].double().softmax(1).numpy()
+        for name in self.settings.task.baselines if len(test) else ():
+            train = cells.split.train
+            peers[name] = classification.tree_probabilities(
+                name, cells.values[train], data.labels[train], cells.values[test], self.settings.seed
+            )
+        result = describe_test(predictions, peers, cells.split.unit)
+        if self.options.linear_path:
+            result.metrics["network_share"] = self._network_share(paths)
+        result.tables |= self._attributions(cells, data.labels) | learned_edges(self, cells)
+        return result
+
+    def apply_to(self, adata: AnnData | None, settings: Settings) -> Result:
+        adata = self.require_data(adata)
+        values = query_values(adata, self.blueprint)
+        return describe_labels(self._predictions(adata, values, self.over_rows(self._paths_of, values)))
+
+    def _network(self, standardised: Tensor) -> Tensor:
+        features = self.backbone(network_input(standardised))
+        if self.training and self.options.noise:
+            features = torch.add(features, torch.randn_like(features), alpha=self.options.noise)
+        return self.head(features)
+
+    def _paths(self, standardised: Tensor) -> Tensor:
+        """The logits of the network and of the regression, [cells, 2, classes]."""
+        linear = functional.linear(
+            spread_over_gaps(standardised).nan_to_num(), self.linear_weight, self.linear_bias
+        )
+        return torch.stack([self._network(standardised), linear], 1)
+
+    def _paths_of(self, values: Tensor) -> Tensor:
+        return self._paths(self.standardise(values))
+
+    def _network_share(self, paths: Tensor) -> float:
+        """How much of the spread of the final logits comes from the network."""
+        spreads = self.blend.cpu() * paths.std(2).mean(0)
+        return (spreads[0] / spreads.sum().clamp(min=1e-12)).item()
+
+    def _weights(self) -> np.ndarray:
+        return self.class_weights.double().cpu().numpy()
+
+    def _fit_linear_path(self, cells: Cells, labels: np.ndarray) -> None:
+        offset = torch.zeros_like(self.mean)
+        if sparse.issparse(cells.values):  # it stays sparse: the bias takes up the genes' means
+            inputs, offset = cells.values @ sparse.diags(1 / self.scale.numpy()), self.mean / self.scale
+        else:
+            inputs = self.over_rows(
+                lambda x: spread_over_gaps(self.standardise(x)).nan_to_num(), cells.values
+            ).numpy()
+        weight, bias = classification.tuned_logistic(
+            inputs, labels, cells.split.train, cells.split.val, self._weights()
+        )
+        self.linear_weight[:] = torch.as_tensor(weight)
+        self.linear_bias[:] = torch.as_tensor(bias) + self.linear_weight @ offset
+
+    def _fit_familiarity(self, cells: Cells, labels: np.ndarray) -> None:
+        train = cells.split.train
+        for label in range(len(self.classes)):
+            members = dense_rows(cells.values, at_most(train[labels[train] == label], 1000))
+            self.familiarity.centres[label] = (
+                self.standardise(members).nanmean(0).nan_to_num()
+            ) + self.mean / self.scale
+        rows = at_most(np.r_[train, cells.split.val], CALIBRATION_CELLS)
+        measures = [
+            self.familiarity.measure(
+                dense_rows(cells.values, batch) / self.scale, torch.as_tensor(labels[batch])
+            )
+            for batch in in_batches(rows)
+        ]
+        self.familiarity.calibrate(torch.cat(measures), torch.as_tensor(labels[rows]))
+
+    def _predictions(self, adata: AnnData, values: Matrix, paths: Tensor) -> AnnData:
+        probabilities = (self.blend.cpu() @ paths).double().softmax(1)
+        confidence, labels = probabilities.max(1)
+        unfamiliar = torch.cat(
+            [
+                self.familiarity(dense_rows(values, batch).to(self.device) / self.scale, labels[batch]).cpu()
+                for batch in in_batches(np.arange(len(labels)))
+            ]
+        )
+        predictions = self.annotated(adata, values)
+        predictions.obs[keys.LABEL] = pd.Categorical.from_codes(labels.numpy(), self.classes)
+        predictions.obs[keys.CONFIDENCE] = confidence.masked_fill(unfamiliar, 0).numpy()
+        predictions.obs[keys.UNFAMILIAR] = unfamiliar.numpy()
+        predictions.obsm[keys.PROBABILITIES] = probabilities.numpy()
+        predictions.uns[keys.CLASSES] = self.classes
+        return predictions
+
+    def _attributions(self, cells: Cells, labels: np.ndarray) -> dict[str, pd.DataFrame]:
+        train, shares = cells.split.train, []
+        for label in range(len(self.classes)):
+            members = dense_rows(cells.values, at_most(train[labels[train] == label], ATTRIBUTION_CELLS))
+            inputs = self.standardise(members.to(self.device))
+            shares.append(expected_gradients(lambda points: self.blend @ self._paths(points), inputs, label))
+        levels = (self.familiarity.centres - self.mean / self.scale).cpu().numpy()
+        return attribution_tables(
+            torch.stack(shares).cpu().numpy(), levels, self.classes, self.genes, self.prior
+        )

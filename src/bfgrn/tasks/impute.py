@@ -1,0 +1,222 @@
+"""task=impute: BFReg-NN fills in the values that were not measured."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from anndata import AnnData
+from scipy import sparse
+from torch import Tensor, nn
+from torch.nn import functional
+
+from bfgrn import keys
+from bfgrn.data.cells import CellData, Cells, at_most, dense_rows
+from bfgrn.data.filling import Gaps
+from bfgrn.data.matrices import Matrix
+from bfgrn.data.transform import Transform
+from bfgrn.messages import BfgrnError
+from bfgrn.nn.bfreg.backbone import Backbone
+from bfgrn.nn.bfreg.factors import Factors
+from bfgrn.report.imputation import describe_errors, describe_filling
+from bfgrn.report.result import Result
+from bfgrn.settings import Settings
+from bfgrn.tasks.bfreg.base import BFRegTask, network_input
+from bfgrn.tasks.bfreg.edges import learned_edges
+from bfgrn.tasks.bfreg.inputs import prepare_cells, query_values
+
+FACTOR_COUNTS = (1, 2, 5, 10, 20, 40)
+UNTUNED_FACTORS = 10  # where there are no validation cells
+FITTING_CELLS = 10_000  # for the factor model
+TUNING_CELLS = 2000
+HIDDEN_RANGE = (0.1, 0.9)
+
+
+class ImputeTask(BFRegTask):
+    """A value is a blend of two paths, each trained alone: the network and a factor model.
+
+    The factor model is also the baseline. Losses and scores count only hidden, measured values.
+    """
+
+    headline_metrics = ("mse", "factor_mse")
+    zero_share: Tensor
+    network_share: Tensor
+
+    def __init__(self, settings: Settings, blueprint: dict[str, Any]) -> None:
+        super().__init__(settings, blueprint)
+        genes, size = len(self.genes), self.options.head
+        self.head = self.make_head(2 * genes)  # for each gene, its size and the logit of not being zero
+        self.common = nn.Linear(size, 2)  # shifts all genes of a cell alike, as sequencing depth does
+        for parameter in (*self.head[-1].parameters(), *self.common.parameters()):
+            nn.init.zeros_(parameter)
+        # Each gene is also read from its own last state, which is where its edges deliver their messages.
+        reads_states = isinstance(self.backbone, Backbone) and self.options.gene_specific
+        self.own = nn.Parameter(torch.zeros(genes, 2, self.options.width)) if reads_states else None
+        self.factors = Factors(genes)
+        self.register_buffer("zero_share", torch.zeros(genes))
+        self.register_buffer("network_share", torch.tensor(0.5 if self.options.linear_path else 1.0))
+
+    @classmethod
+    def prepare(cls, adata: AnnData, settings: Settings) -> tuple[CellData, dict[str, Any]]:
+        cells, blueprint = prepare_cells(adata, settings, zeros_missing=settings.task.dropouts)
+        if len(blueprint["genes"]) < 2 or len(cells.split.train) < 2:
+            raise BfgrnError(
+                "task=impute predicts genes from each other. Give at least 2 genes and 2 training rows."
+            )
+        values = cells.values
+        unmeasured: Iterable[int] = (
+            [] if sparse.issparse(values) else np.flatnonzero(np.isnan(values)[cells.split.train].all(0))
+        )
+        data = CellData(cells, settings.model.batch_size, settings.model.epoch_size)
+        return data, blueprint | {"unmeasured": [int(gene) for gene in unmeasured]}
+
+    def initialise(self, data: CellData) -> None:
+        cells, train = data.cells, data.cells.split.train
+        self.load_pretrained(cells)
+        sample = dense_rows(cells.values, at_most(train, FITTING_CELLS))
+        if self.options.hurdle:
+            self.zero_share[:] = (sample == 0).sum(0) / ((~sample.isnan()).sum(0) + 0.5)
+        self._fit_factors(self.standardise(sample), cells)
+
+    def loss(self, batch: tuple[Tensor, Tensor]) -> Tensor:
+        values = batch[0]
+        hidden = self._hide(
+            values, None if self.training else torch.Generator().manual_seed(self.settings.seed)
+        )
+        sizes, logits = self._hurdle(self.standardise(values).masked_fill(hidden, torch.nan))
+        values = values.nan_to_num()
+        errors = ((self._expected(sizes, logits) - values) / self.scale).square()
+        if self.training and self.options.hurdle:
+            # Zeros and sizes are each easier to learn than their product.
+            present = (values != 0).float()
+            zeros = functional.binary_cross_entropy_with_logits(logits, present, reduction="none")
+            errors = errors + (self.zero_share > 0) * (
+                zeros + present * ((sizes - values) / self.scale).square()
+            )
+        return (errors * hidden).sum() / hidden.sum().clamp(min=1)
+
+    def on_fit_end(self) -> None:
+        super().on_fit_end()
+        cells: Cells = self.trainer.datamodule.cells  # type: ignore[attr-defined]
+        if self.options.linear_path and len(rows := at_most(cells.split.val, TUNING_CELLS)):
+            network, linear = self.eval()._errors(cells.values, rows).unbind(1)[:2]
+            gap = (linear - network) / self.scale.cpu()
+            share = (gap * linear / self.scale.cpu()).nansum() / gap.square().nansum().clamp(min=1e-12)
+            self.network_share.fill_(share.clamp(0, 1))
+
+    def evaluate(self, data: CellData) -> Result:
+        cells = data.cells
+        result = self._filled(cells.adata, cells.values)
+        result.arrays["predictions.h5ad"].obs[keys.SPLIT] = pd.Categorical(cells.split.labels)
+        errors: dict[str, Tensor] = {}
+        if len(test := at_most(cells.split.test, FITTING_CELLS)):
+            network, linear, mean = self._errors(cells.values, test).unbind(1)
+            errors = {
+                "model": linear.lerp(network, self.network_share.cpu()),
+                "factor": linear,
+                "gene_mean": mean,
+            }
+            errors |= {"network": network} if self.options.linear_path else {}
+        describe_errors(
+            result,
+            {name: error.numpy() for name, error in errors.items()},
+            self.genes,
+            self.settings.task.hidden,
+            cells.split.unit,
+        )
+        result.tables |= learned_edges(self, cells, lambda inputs: self._expected(*self._hurdle(inputs)))
+        return result
+
+    def apply_to(self, adata: AnnData | None, settings: Settings) -> Result:
+        adata = self.require_data(adata)
+        return self._filled(adata, query_values(adata, self.blueprint, self.settings.task.dropouts))
+
+    def _hide(self, values: Tensor, generator: torch.Generator | None) -> Tensor:
+        """Which measured values to hide: drawn afresh in training, and from `generator` for scoring."""
+        if generator is not None:
+            return (
+                torch.rand(values.shape, generator=generator).to(values) < self.settings.task.hidden
+            ) & ~values.isnan()
+        share = values.new_full((len(values), 1), self.settings.task.hidden)
+        share = share.uniform_(*HIDDEN_RANGE) if self.options.vary_hidden else share
+        return (torch.rand_like(values) < share) & ~values.isnan()
+
+    def _hurdle(self, standardised: Tensor) -> tuple[Tensor, Tensor]:
+        """Each value's size if it is not zero, and the logit that it is not; both [cells, genes]."""
+        inputs = network_input(standardised)
+        if isinstance(self.backbone, Backbone) and self.own is not None:
+            states = self.backbone.states(inputs)
+            features, own = (
+                self.backbone.features_of(states),
+                torch.bmm(self.own, states.genes).permute(2, 1, 0),
+            )
+        else:
+            features, own = self.backbone(inputs), inputs.new_zeros(())
+        summary = self.head[:-1](features)
+        size, logit = (
+            self.head[-1](summary).unflatten(1, (2, -1)) + self.common(summary)[..., None] + own
+        ).unbind(1)
+        present = 1 - self.zero_share
+        return self.mean / present + self.scale * size, logit + torch.logit(present, eps=1e-6)
+
+    def _expected(self, sizes: Tensor, logits: Tensor) -> Tensor:
+        return torch.where(self.zero_share > 0, logits.sigmoid() * sizes, sizes)
+
+    def _paths(self, values: Tensor) -> Tensor:
+        """What the network, the factor model and the gene's mean expect, [cells, 3, genes]."""
+        standardised = self.standardise(values)
+        linear = self.mean + self.scale * self.factors(standardised)
+        return torch.stack(
+            [self._expected(*self._hurdle(standardised)), linear, self.mean.expand_as(linear)], 1
+        )
+
+    def _errors(self, values: Matrix, rows: np.ndarray) -> Tensor:
+        """The errors of `_paths` on values hidden from them, and NaN elsewhere."""
+        generator = torch.Generator().manual_seed(self.settings.seed)
+
+        def errors(batch: Tensor) -> Tensor:
+            hidden = self._hide(batch, generator)
+            return (
+                self._paths(batch.masked_fill(hidden, torch.nan))
+                - batch.masked_fill(~hidden, torch.nan)[:, None]
+            )
+
+        return self.over_rows(errors, values, rows)
+
+    def _fit_factors(self, sample: Tensor, cells: Cells) -> None:
+        most = min(self.factors.loadings.shape[1], min(sample.shape) - 1)
+        # A gap counts as the mean, so each gene is scaled up to the variance of its measured values.
+        filled = sample.nan_to_num() / (~sample.isnan()).float().mean(0).clamp(min=0.1).sqrt()
+        _, strengths, directions = torch.svd_lowrank(filled, min(most + 20, *sample.shape), niter=4)
+        set_count = partial(
+            self.factors.set_from, directions, strengths**2 / len(sample), filled.square().mean(0)
+        )
+        rows = at_most(cells.split.val, TUNING_CELLS)
+        if not len(rows):
+            set_count(min(UNTUNED_FACTORS, most))
+            return
+        truth = self.standardise(dense_rows(cells.values, rows))
+        hidden = self._hide(truth, torch.Generator().manual_seed(self.settings.seed))
+
+        def error(count: int) -> float:
+            set_count(count)
+            return (self.factors(truth.masked_fill(hidden, torch.nan)) - truth)[hidden].square().sum().item()
+
+        set_count(min(sorted({min(count, most) for count in FACTOR_COUNTS}), key=error))
+
+    def _filled(self, adata: AnnData, values: Matrix) -> Result:
+        gaps = Gaps(adata, self.genes, values, unknown=self.blueprint["unmeasured"])
+
+        def expected(batch: Tensor) -> Tensor:
+            network, linear, _ = self._paths(batch)[..., gaps.genes].unbind(1)
+            return linear.lerp(network, self.network_share)
+
+        filled = gaps.matrix
+        if len(gaps.genes):
+            transform = Transform.from_dict(self.blueprint["transform"])
+            filled = gaps.filled(transform.invert(self.over_rows(expected, values).double().numpy(), adata))
+        predictions = self.annotated(adata, values, gaps.matrix, gaps.var)
+        predictions.layers[keys.IMPUTED] = filled
+        return describe_filling(predictions, gaps, self.settings.task.dropouts)
