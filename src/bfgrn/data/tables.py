@@ -162,16 +162,18 @@ def _swallows(cells: Sequence[str], separator: str) -> bool:
 
 
 def _separator(lines: list[str]) -> str:
-    from clevercsv import Detector
-
     lines = [line for line in lines if not line.startswith("# ")] or lines  # comments are prose
-    is_wide = max(map(len, lines), default=0) > 2000  # the start of such rows says as much as all of them
-    sample = "\n".join(line[:200].replace('"', "") if is_wide else line for line in lines)
     # Spaces separate only where nothing else does: names and labels are full of them.
     usual = [
         mark for mark in "\t;,|" if 2 * sum(mark in line.replace("-|", "") for line in lines) >= len(lines)
     ]
-    dialect = Detector().detect(sample, delimiters=usual or [" "]) if len(usual) != 1 and sample else None
+    if len(usual) == 1 or not lines:
+        return usual[0]
+    from clevercsv import Detector  # slow to import, and needed only where there is a choice
+
+    is_wide = max(map(len, lines)) > 2000  # the start of such rows says as much as all of them
+    sample = "\n".join(line[:200].replace('"', "") if is_wide else line for line in lines)
+    dialect = Detector().detect(sample, delimiters=usual or [" "])
     return (dialect and dialect.delimiter) or (usual or [","])[0]
 
 
