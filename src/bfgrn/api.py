@@ -14,7 +14,7 @@ from bfgrn.runs.fit import Fit
 from bfgrn.runs.inputs import Source
 from bfgrn.settings import Settings, resolve
 
-__all__ = ["Fit", "Result", "check", "load", "predict", "simulate", "train"]
+__all__ = ["Fit", "Result", "check", "collect", "load", "predict", "simulate", "train"]
 
 
 def simulate(system: str | os.PathLike, **settings: Any) -> AnnData:
@@ -45,6 +45,11 @@ def check(task: str, source: Source | None = None, /, **settings: Any) -> Result
 def predict(run: str | os.PathLike, source: Source | None = None, /, **settings: Any) -> AnnData:
     """Apply the model in a run folder to new data or `times`."""
     return load(run).predict(source, **settings)
+
+
+def collect(run: str | os.PathLike, **settings: Any) -> Result:
+    """Gather the jobs in a sweep's folder. The result's `jobs` is a DataFrame with a row for each."""
+    return commands.collect(_settings(run=run, **settings))
 
 
 def load(path: str | os.PathLike) -> Fit:

@@ -19,7 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from bfgrn import __version__
 from bfgrn.messages import BfgrnError, log, show_messages, suggest
-from bfgrn.settings import Settings, plain, resolve, task_names, task_spec
+from bfgrn.settings import Settings, changed, plain, resolve, task_names, task_spec
 
 # Each command: what it does, and the settings of which it needs one.
 COMMANDS = {
@@ -27,6 +27,7 @@ COMMANDS = {
     "train": ("fit a model", ["task"]),
     "check": ("show what train would read, match and assume; trains nothing", ["task"]),
     "predict": ("apply a trained model to new data or times", ["run"]),
+    "collect": ("turn the jobs of a sweep into one table and one report", ["run"]),
 }
 EXAMPLES = """\
   bfgrn simulate system=stanoev out=runs/sim
@@ -95,20 +96,26 @@ def _job(command: str, config: DictConfig) -> None:
     in_sweep = HydraConfig.get().mode == hydra.types.RunMode.MULTIRUN
     try:
         values: Any = OmegaConf.to_container(config, resolve=True)
+        overridden = {item.partition("=")[0].lstrip("+") for item in HydraConfig.get().overrides.task}
         settings = resolve(values)
+        settings.given_data = {
+            key: value for key, value in settings.given_data.items() if f"data.{key}" in overridden
+        } | changed(settings.data)
         needed = COMMANDS[command][1]
         if not any(getattr(settings, key) for key in needed):
             raise BfgrnError(
                 f"bfgrn {command} needs {' or '.join(f'{key}=' for key in needed)}. See bfgrn --help."
             )
+        if command == "collect" and "out" not in overridden:
+            settings.out, settings.overwrite = f"{settings.run}/summary", True
         if in_sweep:
-            settings.out = str(Path(str(settings.out)) / _job_name())
-            settings.resume = True
+            settings.out, settings.resume = str(_job_folder(config)), True
         _run(command, settings)
     except BfgrnError as error:
         if not in_sweep:
             sys.exit(f"Error: {error}")
         log.error("This job failed: %s", error)
+        _record_failure(_job_folder(config), error)
         raise  # an exit would end the other jobs too
 
 
@@ -124,13 +131,23 @@ def _run(command: str, settings: Settings) -> None:
         log.info("%s is already finished.", settings.out)
 
 
-def _job_name() -> str:
-    """A folder name from the overrides of this job of a sweep; the hash keeps cut or cleaned names apart."""
+def _record_failure(folder: Path, error: BfgrnError) -> None:
+    """A job whose settings were refused has no folder yet, and `collect` would not know of it."""
+    from bfgrn.runs.folder import write_status
+
+    if not folder.exists():
+        folder.mkdir(parents=True)
+        write_status(folder, "failed", error=str(error))
+
+
+def _job_folder(config: DictConfig) -> Path:
+    """Named from the overrides of this job of a sweep; the hash keeps cut or cleaned names apart."""
     incidental = re.compile(r"\+*(out|resume|overwrite|logger[.\w]*|trainer\.progress_bar)=")
     overrides = sorted(item for item in HydraConfig.get().overrides.task if not incidental.match(item))
     short = [re.sub(r"=.*/", "=", item) for item in overrides]
     name = re.sub(r"[^\w.+-]+", "-", "_".join(item.lstrip("+") for item in short), flags=re.ASCII)
-    return f"{name[-120:].strip('-.')}_{hashlib.sha256(repr(overrides).encode()).hexdigest()[:6]}"
+    digest = hashlib.sha256(repr(overrides).encode()).hexdigest()[:6]
+    return Path(config.out).expanduser() / f"{name[-120:].strip('-.')}_{digest}"
 
 
 def _register_settings() -> None:
@@ -169,6 +186,7 @@ def _protect(override: str, is_sweep: bool) -> str:
     ):
         parts = value.split(",") if is_sweep and not is_file and bare != "out" else [value]
         value = ",".join(QuotedString(part, Quote.single).with_quotes() for part in parts)
+        value = value.replace("${", r"\${") if is_file else value
     protected = f"{'++' + bare if OPEN_KEY.fullmatch(bare) else key}={value}" if "=" in override else override
     try:
         OverridesParser.create().parse_override(protected)

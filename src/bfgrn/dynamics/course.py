@@ -10,7 +10,7 @@ from bfgrn.data.tracks import Tracks
 from bfgrn.dynamics.formula import Array, Formula, namespace
 from bfgrn.dynamics.scales import ParameterSpace, natural_scales
 from bfgrn.dynamics.system import System
-from bfgrn.messages import BfgrnError, listed, note, suggest
+from bfgrn.messages import BfgrnError, note
 
 
 @dataclass
@@ -74,13 +74,8 @@ class Course:
 
 
 def build_course(system: System, tracks: Tracks, exact_start: bool) -> Course:
-    """Match the columns of `tracks` to the system, and settle how each series starts."""
+    """Settle how each series starts, and the natural sizes of all unknowns."""
     choices = [*system.genes, *system.observables]
-    if strangers := [name for name in tracks.columns if name not in choices]:
-        raise BfgrnError(
-            f"The data has {listed(strangers)}, which the system lacks. {suggest(strangers[0], choices)} "
-            "Leave columns out with data.ignore=[...], or pick them with data.genes=[...]."
-        )
     system, inputs = with_knockouts(system, tracks)
     tracks = dataclasses.replace(tracks, values=tracks.values.copy())
     sizes = _sizes(tracks)

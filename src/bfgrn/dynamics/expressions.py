@@ -91,8 +91,11 @@ def parse(text: str, meanings: Mapping[str, Expr], where: str) -> Expr:
         return expression
     except BfgrnError as error:
         problem = str(error)
-    except SyntaxError:
-        problem = "there is a syntax error. Check the brackets, and write * between factors."
+    except SyntaxError as error:
+        advice = "Check the brackets, write * between factors, and use decimal points."
+        problem = (
+            "it has too many brackets." if "nested" in str(error) else f"there is a syntax error. {advice}"
+        )
     except (ArithmeticError, ValueError):
         problem = "it divides by zero, or a constant in it has no finite value."
     except (RecursionError, MemoryError):

@@ -170,12 +170,15 @@ def _split_signals(expressions: tuple[Expr, ...], arguments: Arguments) -> tuple
 
 
 def _columns(time: Array, *arrays: Array) -> list[Array]:
-    return [time, *(column for array in arrays for column in _unstack(array))]
+    columns = [time]
+    for array in arrays:
+        columns += _unstack(array)
+    return columns
 
 
 def _unstack(array: Array) -> list[Array]:
     if isinstance(array, np.ndarray):
-        return [array[..., index] for index in range(array.shape[-1])]
+        return list(array) if array.ndim == 1 else [array[..., index] for index in range(array.shape[-1])]
     return list(array.unbind(-1))
 
 

@@ -140,9 +140,12 @@ def solve_each(
     parameters: np.ndarray,
     inputs: np.ndarray,
     scale: np.ndarray,
+    tolerance: float = TOLERANCE,
 ) -> np.ndarray:
     """`solve` for series with times of their own, [N, T]."""
     states = np.empty((*times.shape, *start.shape[1:]))
     for batch in by_time_grid(times):
-        states[batch] = solve(system, times[batch[0]], start[batch], parameters, inputs[batch], scale)
+        states[batch] = solve(
+            system, times[batch[0]], start[batch], parameters, inputs[batch], scale, tolerance
+        )
     return states

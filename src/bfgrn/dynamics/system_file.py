@@ -43,6 +43,11 @@ class _TextLoader(yaml.BaseLoader):
             if str(key.value) in seen:
                 raise BfgrnError(f"'{key.value}' appears twice (line {key.start_mark.line + 1}). Keep one.")
             seen.add(str(key.value))
+        if node.flow_style and (bare := [key for key, value in node.value if value.value == ""]):
+            raise BfgrnError(
+                f"'{bare[0].value}' has no value (line {bare[0].start_mark.line + 1}). Inside {{...}} every comma "
+                "starts a new entry: use decimal points, and put an expression that has commas in quotes."
+            )
         return super().construct_mapping(node, deep)
 
     def compose_node(self, parent: Any, index: Any) -> Any:

@@ -73,6 +73,9 @@ class WindowNetwork(nn.Module):
         window = torch.repeat_interleave(pieces)
         rank = torch.arange(len(window), device=window.device) - (pieces.cumsum(0) - pieces)[window]
         edges = torch.cat([self.edges[window] + (self.edges.diff() / pieces)[window] * rank, self.edges[-1:]])
+        self.remesh(edges)
+
+    def remesh(self, edges: Tensor) -> None:
         self.weights, self.edges = self(self.node_times(edges)), edges
 
     def _hidden(self, s: Tensor) -> tuple[Tensor, Tensor]:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bfgrn.data.reading import read_data
+from bfgrn.data.times import time_unit
 from bfgrn.messages import log, note
 from bfgrn.report.result import Result
 from bfgrn.runs.fit import Fit
 from bfgrn.runs.folder import AlreadyFinished
 from bfgrn.runs.inputs import Source, choose_source
 from bfgrn.runs.running import running
-from bfgrn.runs.saved import task_class
+from bfgrn.tasks.saved import task_class
 from bfgrn.settings import DataSettings, Settings, changed
 
 if TYPE_CHECKING:
@@ -54,12 +56,22 @@ def predict(settings: Settings) -> Result:
     return Fit.load(str(settings.run)).apply(settings)
 
 
+def collect(settings: Settings) -> Result:
+    from bfgrn.runs.sweeps import collect_jobs
+
+    result = collect_jobs(Path(str(settings.run)).expanduser())
+    with running("collect", settings) as run:
+        return run.finish(result)
+
+
 def _prepare(settings: Settings, source: Source | None) -> tuple[LightningDataModule, dict[str, Any]]:
     task = task_class(settings)
     roles = settings.data
     if source is None:
         source, roles = task.simulate(settings), DataSettings(genes=roles.genes, ignore=roles.ignore)
+        roles.knockout_key = "knockout" if settings.simulation.knockout else None
     elif changed(settings.simulation):
         note("The simulation.* settings are not used, since data was given.")
     adata = read_data(source, roles, extra_columns=task.extra_columns(settings))
-    return task.prepare(adata, settings)
+    data, blueprint = task.prepare(adata, settings)
+    return data, blueprint | {"time_unit": time_unit(adata, roles)}

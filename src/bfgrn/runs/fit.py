@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING, Any
 from anndata import AnnData
 
 from bfgrn.data.reading import read_data
+from bfgrn.data.tables import find_column
+from bfgrn.data.times import check_unit, time_unit
 from bfgrn.messages import BfgrnError
 from bfgrn.report.result import Result
 from bfgrn.runs.folder import own_folder
 from bfgrn.runs.inputs import Provenance, Source, choose_source
 from bfgrn.runs.running import running
-from bfgrn.runs.saved import load_model, save_model
-from bfgrn.settings import Settings, changed, override, resolve
+from bfgrn.tasks.saved import load_model, save_model
+from bfgrn.settings import Settings, override, resolve
 
 if TYPE_CHECKING:
     from bfgrn.tasks.base import Task
@@ -56,7 +58,7 @@ class Fit(Result):
 
         trained = self.module.settings
         settings.task, settings.model = trained.task, trained.model
-        settings.data = override(trained.data, TRAINING_ONLY | changed(settings.data))
+        settings.data = override(trained.data, TRAINING_ONLY | settings.given_data)
         source = choose_source(settings, source)
         if source is None and settings.times is None:
             raise BfgrnError("There is nothing to predict for. Give data.path=FILE or times=[...].")
@@ -68,4 +70,8 @@ class Fit(Result):
                 if source is None
                 else read_data(source, settings.data, extra_columns=columns, query=True)
             )
+            unit = self.module.blueprint["time_unit"]
+            check_unit(settings.times or [], unit)
+            if adata is not None and time_unit(adata, settings.data):
+                check_unit(adata.obs[find_column(settings.data.time_key, adata.obs.columns)].unique(), unit)
             return run.finish(self.module.apply_to(adata, settings))

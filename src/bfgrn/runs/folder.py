@@ -32,6 +32,14 @@ def read_status(folder: Path) -> dict[str, Any]:
     raise BfgrnError(f"{folder / STATUS} was not written by bfgrn. Choose another folder for out=.")
 
 
+def write_status(folder: Path, status: str, **more: Any) -> None:
+    partial = folder / f".{STATUS}"
+    partial.write_text(
+        json.dumps({"status": status, "hash": "", "files": []} | more, indent=2), encoding="utf-8"
+    )
+    partial.replace(folder / STATUS)
+
+
 class AlreadyFinished(Exception):
     """`resume=true` met this very run, finished."""
 
@@ -120,10 +128,14 @@ class RunFolder:
                 )
 
     def _write_status(self, status: str, **more: Any) -> None:
-        record = {"status": status, "hash": self.provenance.hash, "files": self.files} | more
-        partial = self.path / f".{STATUS}"
-        partial.write_text(json.dumps(record, indent=2), encoding="utf-8")
-        partial.replace(self.path / STATUS)
+        origin = self.provenance
+        record = {
+            "hash": origin.hash,
+            "files": self.files,
+            "command": origin.command,
+            "settings": origin.essentials,
+        }
+        write_status(self.path, status, **record | more)
 
 
 @contextmanager

@@ -54,10 +54,15 @@ class Provenance:
         return f"bfgrn {self.command}" + (f": {self.settings.task.name}" if self.settings.task else "")
 
     @property
-    def hash(self) -> str:
+    def essentials(self) -> dict[str, Any]:
+        """The settings that the result depends on."""
         settings = {key: value for key, value in plain(self.settings).items() if key not in INCIDENTAL}
         del settings["trainer"]["progress_bar"]
-        return hashlib.sha256(json.dumps([self.command, settings, self.inputs]).encode()).hexdigest()
+        return settings
+
+    @property
+    def hash(self) -> str:
+        return hashlib.sha256(json.dumps([self.command, self.essentials, self.inputs]).encode()).hexdigest()
 
     def to_yaml(self) -> str:
         versions = {name: version(name) for name in LIBRARIES}

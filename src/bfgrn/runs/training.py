@@ -20,7 +20,7 @@ from tqdm import tqdm
 from bfgrn.messages import BfgrnError
 from bfgrn.report.result import Result
 from bfgrn.runs.folder import CHECKPOINT
-from bfgrn.runs.saved import task_class
+from bfgrn.tasks.saved import task_class
 from bfgrn.settings import Settings
 from bfgrn.tasks.base import Task
 
@@ -34,7 +34,7 @@ def train_and_evaluate(
 ) -> tuple[Task, Result]:
     """Build the task's module, train it and score it. A checkpoint found in `work` is continued."""
     with torch.random.fork_rng([]), _quiet_lightning():
-        torch.manual_seed(settings.seed)
+        _seed(settings.seed)
         module = task_class(settings).build(settings, blueprint)
         module.initialise(data)
         checkpoint = work / CHECKPOINT if work and module.resumable else None
@@ -44,7 +44,7 @@ def train_and_evaluate(
             trainer.fit(module, datamodule=data, ckpt_path=resumed, weights_only=True)
         except SIGTERMException:
             raise SystemExit(143) from None  # Lightning's own exit status would be 0
-        torch.manual_seed(settings.seed)
+        _seed(settings.seed)
         result = module.eval().evaluate(data)
     if logger:
         logger.log_metrics(
@@ -86,6 +86,13 @@ def _trainer(settings: Settings, logger: Logger | None, checkpoint: Path | None)
         ) from None
 
 
+def _seed(seed: int) -> None:
+    """`torch.manual_seed` also queues a call for every unused kind of device, which takes milliseconds."""
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed_all(seed)
+
+
 class _Epochs(Callback):
     """Seeds each epoch, shows progress, logs what the task tracked, and stops if that is not finite."""
 
@@ -107,7 +114,7 @@ class _Epochs(Callback):
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
         # Checkpoints hold no random state, so a resumed run draws the same numbers only this way.
-        torch.manual_seed(self.seed * 1_000_003 + trainer.current_epoch + 1)
+        _seed(self.seed * 1_000_003 + trainer.current_epoch + 1)
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
         self.bar.update(trainer.current_epoch + index / trainer.num_training_batches - self.bar.n)

@@ -33,6 +33,8 @@ def resolve(values: Mapping[str, Any]) -> Settings:
     given = plain(values)
     task, model, logger = (_named(given.pop(key, None)) for key in ("task", "model", "logger"))
     settings = override(Settings(), given | {"logger": logger})
+    data = values.get("data", {})
+    settings.given_data = changed(data) if isinstance(data, Section) else plain(data)
     if not task:
         return settings
     spec = task_spec(task.get("name", ""))

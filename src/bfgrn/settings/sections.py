@@ -112,3 +112,7 @@ class Settings(Section):
     times: list[float | str] | None = None
     resume: bool = False
     overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        # The data.* keys that the caller spelt out. `predict` takes all others from the model.
+        self.given_data: dict[str, Any] = {}

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 
 import torch
 from anndata import AnnData
+from pandas import DataFrame
 from pytorch_lightning import LightningDataModule, LightningModule
 
 from bfgrn.messages import BfgrnError
@@ -25,6 +26,8 @@ class Task(LightningModule, ABC):
     resumable: ClassVar[bool] = True
     # Tables of the training result that are small enough to travel inside the saved model.
     kept_tables: ClassVar[tuple[str, ...]] = ()
+    # The metrics that `collect` summarises and draws.
+    headline_metrics: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, settings: Settings, blueprint: dict[str, Any]) -> None:
         """`blueprint` holds, in JSON's types, what was learnt from the input: genes, classes, prior."""
@@ -70,6 +73,11 @@ class Task(LightningModule, ABC):
         `settings` are those of the `predict` command, with the column roles of training replayed.
         `adata` is None when the user gave `times` alone.
         """
+
+    @classmethod
+    def summarise_sweep(cls, jobs: DataFrame) -> Result:
+        """What this task adds to `collect`, from each finished job's folder, seed, swept settings and metrics."""
+        return Result()
 
     def track(self, **values: torch.Tensor) -> None:
         """Record loss terms of a step. Their means are logged once an epoch, since `log` is slow."""

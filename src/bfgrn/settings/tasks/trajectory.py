@@ -20,7 +20,7 @@ class GaussNewtonPinn(ModelSettings):
     steps: Count = 30  # the most Levenberg-Marquardt iterations in an epoch
     tolerance: Positive = 1e-3  # windows are split until the network is this close to solving the ODE
     max_windows: Count = 128
-    epochs: ClassVar[int] = 12
+    epochs: ClassVar[int] = 24
 
 
 @dataclass(kw_only=True)
@@ -34,7 +34,7 @@ class PaperPinn(ModelSettings):
     initial_weight: NonNegative = 1.0
     data_weight: NonNegative = 1.0
     steps: Count = 500  # Adam steps in an epoch
-    epochs: ClassVar[int] = 30
+    epochs: ClassVar[int] = 16
 
 
 SPEC = TaskSpec(

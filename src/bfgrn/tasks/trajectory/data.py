@@ -10,10 +10,14 @@ from bfgrn.data.times import held_out_rows, require_times
 from bfgrn.data.tracks import Tracks, gather_tracks
 from bfgrn.data.transform import Transform
 from bfgrn.dynamics.course import Course, build_course
+from bfgrn.dynamics.matching import check_columns
 from bfgrn.dynamics.system import System
 from bfgrn.messages import BfgrnError, listed, note, suggest
 from bfgrn.settings import DataSettings, Settings
 from bfgrn.tasks.full_batch import FullBatch
+from bfgrn.tasks.trajectory.mesh import bytes_per_start
+
+MOST_BYTES = 1.6e10
 
 
 class CourseData(FullBatch[Course]):
@@ -37,6 +41,7 @@ class CourseData(FullBatch[Course]):
 
 
 def tracks_of(adata: AnnData, system: System, settings: DataSettings) -> Tracks:
+    check_columns(adata, system, settings)
     times = require_times(adata, settings)
     tracks = gather_tracks(adata, times, system.tissue and system.tissue.cells, system.inputs)
     tracks.columns = system.spelled(tracks.columns)
@@ -60,6 +65,12 @@ def _check_fit_is_possible(course: Course) -> None:
             "No series has a measurement after its first time point, and a fit needs at least two times. "
             "Check data.time_key, data.series_key and data.cell_key."
         )
+    if (needed := bytes_per_start(course)) > MOST_BYTES:
+        raise BfgrnError(
+            f"{len(course.times)} series of {system.cells} coupled cells need about {needed / 1e9:.0f} GB, and the "
+            f"limit is {MOST_BYTES / 1e9:.0f} GB. Fit a smaller tissue or fewer series."
+        )
+    note(f"The fit needs about {max(needed / 1e6, 1):.0f} MB of memory for each start.")
 
 
 def _given_noise(noise: float | dict[str, float], outputs: list[str]) -> np.ndarray:

@@ -22,6 +22,7 @@ from bfgrn.tasks.trajectory.verdict import NetworkFit, best_estimates, judge
 class TrajectoryTask(Task):
     resumable = False
     kept_tables = ("parameters.csv", "pinn_parameters.csv", "noise.csv")
+    headline_metrics = ("parameter_error", "network_solver_mse", "test_loss")
 
     estimate: Tensor  # [P], in the user's units
     start: Tensor  # [N, C, G]

@@ -21,6 +21,7 @@ from bfgrn.tasks.trajectory.data import CourseData
 from bfgrn.tasks.trajectory.prediction import fill_rows
 
 GRID = np.linspace(0, 1, 100)
+ROUGH = 1e-6  # the tolerance of solutions that are only drawn or compared with the network
 AGREES = 0.02  # a network this close to the solver, relative to the genes' sizes, has solved the ODE
 
 
@@ -50,7 +51,9 @@ def judge(data: CourseData, network: NetworkFit, estimates: list[Estimate], poli
     course, best = data.problem, estimates[0]
     solution, noise = best.solution, best.noise
     parameters, times = course.space.values(solution.z), course.at(GRID)
-    curves = solve_each(course.system, times, solution.start, parameters, course.inputs, course.gene_scale)
+    curves = solve_each(
+        course.system, times, solution.start, parameters, course.inputs, course.gene_scale, ROUGH
+    )
     network_curves = network.states(GRID)[0]
     gap = float(np.sqrt(np.mean(((network_curves - curves) / course.gene_scale) ** 2)))
     converged = best.converged if polished else gap < AGREES

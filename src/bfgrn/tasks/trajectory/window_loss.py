@@ -12,14 +12,15 @@ from bfgrn.dynamics.course import Course
 from bfgrn.dynamics.formula import Formula
 from bfgrn.nn.windows import POINTS, WindowNetwork
 
-CHUNK_VALUES = 2_000_000  # normal matrices are built about this many entries at a time
+STIFF = 50.0  # relaxation times in one series
+CHUNK_VALUES = 400_000  # normal matrices are built about this many entries at a time
 
 
 class WindowLoss:
     """For one mesh and one weighting. `weights` is [B, N, nodes, S] and `z` is [B, P] throughout."""
 
     def __init__(
-        self, course: Course, network: WindowNetwork, ode_weight: float, output_weights: Tensor
+        self, course: Course, network: WindowNetwork, z: Tensor, ode_weight: float, output_weights: Tensor
     ) -> None:
         self.course = course
         self.window_nodes = network.window_nodes()
@@ -38,6 +39,19 @@ class WindowLoss:
             -(ode_weight**0.5) * self.span[..., None, None] * point_weights[..., None] / self.scale
         )
         self.node_times = course.at(network.node_times())[:, self.window_nodes]  # [N, K, POINTS + 1]
+        # A fast gene's rates are huge for a small error in its value, so they count per relaxation time.
+        linear = course.system.rates.linearise(
+            *self._arguments(self.node_times, network.weights[:, :, self.window_nodes], z)
+        )
+        decay = (
+            linear.by_gene.diagonal(dim1=-2, dim2=-1)
+            .flatten(-2)
+            .abs()
+            .nan_to_num()
+            .median(-2, keepdim=True)
+            .values
+        )
+        self.relief = (STIFF / (decay * self.span[..., None, None])).clamp(1e-8, 1)  # [B, N, K, 1, S]
         is_kept_positive = course.never_negative.repeat(course.system.cells)
         self.floor_weights = (1 + ode_weight) ** 0.5 * point_weights[..., None] * is_kept_positive
 
@@ -57,14 +71,14 @@ class WindowLoss:
         self.data_weights = in_slots((is_measured * output_weights / is_measured.sum().sqrt()).flatten(2))
 
     def terms(self, weights: Tensor, z: Tensor) -> Tensor:
-        """[3, B]: the ODE, initial and data losses."""
+        """[B, 3]: the ODE, initial and data losses."""
         windows = weights[:, :, self.window_nodes]
         at_points = windows[..., self.points, :]
         rates = self._values(self.course.system.rates, self.node_times[..., self.points], at_points, z)
-        ode = self.slopes @ windows + self.rate_weights * rates
+        ode = self.relief * (self.slopes @ windows + self.rate_weights * rates)
         ode = _squares(ode) + _squares(self.floor_weights * at_points.clamp(max=0))
         initial = self._initial(weights, z)[..., -1]
-        return torch.stack([ode, _squares(initial), _squares(self.data_residuals(weights, z))])
+        return torch.stack([ode, _squares(initial), _squares(self.data_residuals(weights, z))], 1)
 
     def data_residuals(self, weights: Tensor, z: Tensor) -> Tensor:
         """[B, N, K, slots, C·O], weighted."""
@@ -117,6 +131,8 @@ class WindowLoss:
             self.rate_weights[:, chunk],
         )
         ode_rest[..., -1] += slopes @ windows
+        relief = self.relief[:, :, chunk, ..., None] ** 2
+        relieved, relieved_rest = relief * ode, relief * ode_rest
         data, data_rest = self._linear(
             self.course.observe,
             self.data_times[:, chunk],
@@ -127,7 +143,7 @@ class WindowLoss:
         data_rest[..., -1] -= (self.data * self.data_weights)[:, chunk]
 
         below = self.floor_weights[chunk] ** 2 * (at_points < 0)
-        ode_square, ode_cross = ode.mT @ ode, ode.mT @ ode_rest
+        ode_square, ode_cross = ode.mT @ relieved, ode.mT @ relieved_rest
         ode_square.diagonal(dim1=-2, dim2=-1).add_(below)
         ode_cross[..., -1] += below * at_points
 
@@ -135,23 +151,23 @@ class WindowLoss:
             return torch.cat([part.expand(*data_basis.shape[:2], *part.shape[-2:]) for part in parts], 2)
 
         left, right = factors(basis, slopes, data_basis, basis), factors(basis, basis, data_basis, slopes)
-        blocks = torch.cat([ode_square, ode, data.mT @ data, ode.mT], 3)
+        blocks = torch.cat([ode_square, relieved, data.mT @ data, relieved.mT], 3)
         products = (left[..., None] * right[..., None, :]).flatten(-2).mT @ blocks.flatten(-2)
-        crosses = torch.cat([ode_cross, ode_rest, data.mT @ data_rest], 3)
+        crosses = torch.cat([ode_cross, relieved_rest, data.mT @ data_rest], 3)
         cross = (
             (left[:, :, :-POINTS].mT @ crosses.flatten(-2)).unflatten(-1, crosses.shape[-2:]).flatten(3, 4)
         )
-        rest = torch.cat([ode_rest.flatten(3, 4), data_rest.flatten(3, 4)], 3)
+        corner = (ode_rest.mT @ relieved_rest).sum(3) + (data_rest.mT @ data_rest).sum(3)
 
         count, states = cross.shape[-2], len(self.scale)
         form = cross.new_empty(*cross.shape[:3], count + cross.shape[-1], count + cross.shape[-1])
         own = form[..., :count, :count].unflatten(-1, (POINTS + 1, states)).unflatten(3, (POINTS + 1, states))
         own.copy_(products.view(*products.shape[:3], POINTS + 1, POINTS + 1, states, states).transpose(4, 5))
-        own.diagonal(dim1=4, dim2=6).add_((slopes.mT @ slopes)[..., None])
+        own.diagonal(dim1=4, dim2=6).add_((slopes.mT @ slopes)[..., None] * relief.mT)
         form[..., :count, count:], form[..., count:, :count], form[..., count:, count:] = (
             cross,
             cross.mT,
-            rest.mT @ rest,
+            corner,
         )
         return form
 

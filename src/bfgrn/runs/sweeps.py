@@ -1,0 +1,76 @@
+"""The jobs of a sweep as one table."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bfgrn.messages import BfgrnError, listed
+from bfgrn.report.result import Result
+from bfgrn.report.sweeps import describe_sweep
+from bfgrn.runs.folder import STATUS, read_status
+from bfgrn.settings import resolve
+from bfgrn.tasks.saved import task_class
+
+
+def collect_jobs(sweep: Path) -> Result:
+    """A row per job: its folder, status, seed, each setting that differs between jobs, and its metrics."""
+    statuses = {path.parent: read_status(path.parent) for path in sorted(sweep.glob(f"*/{STATUS}"))}
+    statuses = {folder: status for folder, status in statuses.items() if status.get("command") != "collect"}
+    if not statuses:
+        raise BfgrnError(f"{sweep} holds no jobs. Give the folder that was out= of a command run with -m.")
+    settings = pd.json_normalize([status.get("settings", {}) for status in statuses.values()])
+    settings = settings.map(lambda value: ",".join(map(str, value)) if isinstance(value, list) else value)
+    is_known = settings.notna().any(axis=1)
+    swept = [
+        key for key in settings if key != "seed" and settings.loc[is_known, key].nunique(dropna=False) > 1
+    ]
+    metrics = pd.DataFrame([_metrics(folder, status) for folder, status in statuses.items()])
+    jobs = pd.DataFrame(
+        {"folder": [folder.name for folder in statuses], "status": [s["status"] for s in statuses.values()]}
+    )
+    jobs = pd.concat([jobs, settings.reindex(columns=["seed", *swept]), metrics], axis=1)
+    finished = jobs[jobs["status"] == "finished"].assign(
+        folder=lambda rows: [str(sweep / name) for name in rows["folder"]]
+    )
+
+    tasks = settings.get("task.name", pd.Series()).dropna().unique()
+    task = task_class(resolve({"task": tasks[0]})) if len(tasks) == 1 else None
+    headlines = [name for name in (task.headline_metrics if task else ()) if name in metrics] or list(
+        metrics
+    )[:3]
+    result = describe_sweep(finished, swept, headlines)
+    if task and len(finished):
+        own = task.summarise_sweep(finished)
+        result = Result(
+            own.verdict + result.verdict,
+            own.trusted,
+            own.metrics,
+            own.tables | result.tables,
+            own.figures | result.figures,
+        )
+
+    result.verdict.append(f"{len(finished)} of {len(jobs)} jobs finished.")
+    if errors := {
+        folder.name: s.get("error", "it is running, or was killed")
+        for folder, s in statuses.items()
+        if s["status"] != "finished"
+    }:
+        jobs["error"] = jobs["folder"].map(errors)
+        result.verdict.insert(
+            0, f"{len(errors)} jobs did not finish: {listed((f'{k} ({v})' for k, v in errors.items()), 3)}"
+        )
+        result.trusted = False
+    result.metrics |= {"jobs": len(jobs), "finished": len(finished)}
+    result.tables["jobs.csv"] = jobs
+    return result
+
+
+def _metrics(folder: Path, status: dict[str, Any]) -> dict[str, float]:
+    try:
+        return json.loads((folder / "metrics.json").read_bytes()) if status["status"] == "finished" else {}
+    except (OSError, ValueError):
+        raise BfgrnError(
+            f"{folder} has no readable metrics.json. Remove that folder and run the sweep again."
+        ) from None
