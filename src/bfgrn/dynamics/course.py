@@ -8,6 +8,7 @@ import numpy as np
 
 from bfgrn.data.tracks import Tracks
 from bfgrn.dynamics.formula import Array, Formula, namespace
+from bfgrn.dynamics.matching import with_knockouts
 from bfgrn.dynamics.scales import ParameterSpace, natural_scales
 from bfgrn.dynamics.system import System
 from bfgrn.messages import BfgrnError, note
@@ -76,7 +77,7 @@ class Course:
 def build_course(system: System, tracks: Tracks, exact_start: bool) -> Course:
     """Settle how each series starts, and the natural sizes of all unknowns."""
     choices = [*system.genes, *system.observables]
-    system, inputs = with_knockouts(system, tracks)
+    system, inputs = with_knockouts(system, tracks.inputs, tracks.knockouts)
     tracks = dataclasses.replace(tracks, values=tracks.values.copy())
     sizes = _sizes(tracks)
     known = np.full((*inputs.shape[:2], len(system.genes)), np.nan)
@@ -122,14 +123,6 @@ def build_course(system: System, tracks: Tracks, exact_start: bool) -> Course:
         time_scale,
         space,
     )
-
-
-def with_knockouts(system: System, tracks: Tracks) -> tuple[System, np.ndarray]:
-    """The system with a dose for each gene that some series lacks, and the inputs [N, C, I] with those doses."""
-    dosed = sorted({gene for genes in tracks.knockouts for gene in genes})
-    doses = np.array([[gene not in genes for gene in dosed] for genes in tracks.knockouts], dtype=float)
-    inputs = np.concatenate([tracks.inputs, np.repeat(doses[:, None], system.cells, axis=1)], axis=-1)
-    return system.replace(dosed=tuple(dosed)) if tuple(dosed) != system.dosed else system, inputs
 
 
 def _column(tracks: Tracks, name: str) -> np.ndarray:

@@ -1,8 +1,12 @@
-"""Whether the columns of the data are the ones that a system expects."""
+"""What any data goes through before a system is fitted to it."""
 
+import numpy as np
 from anndata import AnnData
 
+from bfgrn import keys
 from bfgrn.data.roles import as_list
+from bfgrn.data.times import held_out_rows
+from bfgrn.data.transform import Transform
 from bfgrn.dynamics.system import System
 from bfgrn.messages import BfgrnError, listed, suggest
 from bfgrn.settings import DataSettings
@@ -34,3 +38,28 @@ def check_columns(adata: AnnData, system: System, settings: DataSettings) -> Non
             f"The system has '{aside[0]}', but that column was not read as a gene, because of its name or because "
             "it holds text. List the measured columns in data.genes=[...], or this one in data.ignore."
         )
+
+
+def transformed(adata: AnnData, settings: DataSettings) -> tuple[AnnData, Transform | None]:
+    """The user wrote the equations for these very numbers, so `auto` leaves them alone."""
+    if settings.transform in ("auto", "none"):
+        return adata, None
+    transform = Transform.choose(adata, settings.transform)
+    return transform.apply(adata), transform
+
+
+def held_out(adata: AnnData, settings: DataSettings) -> np.ndarray:
+    """The rows that a fit must not see: those at `data.holdout_times`, and those marked as test rows."""
+    is_test = (adata.obs[keys.GIVEN_SPLIT] == "test").to_numpy() if keys.GIVEN_SPLIT in adata.obs else False
+    return held_out_rows(adata, settings) | is_test
+
+
+def with_knockouts(
+    system: System, inputs: np.ndarray, knockouts: list[list[str]]
+) -> tuple[System, np.ndarray]:
+    """The system with a dose for each gene that some experiment lacks, and `inputs` [N, C, I] with those doses."""
+    knockouts = [system.spelled(genes) for genes in knockouts]
+    dosed = tuple(sorted({gene for genes in knockouts for gene in genes}))
+    doses = np.array([[gene not in genes for gene in dosed] for genes in knockouts], dtype=float)
+    inputs = np.concatenate([inputs, np.repeat(doses[:, None], system.cells, axis=1)], axis=-1)
+    return system if dosed == system.dosed else system.replace(dosed=dosed), inputs

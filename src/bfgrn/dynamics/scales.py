@@ -42,6 +42,10 @@ class ParameterSpace:
     def open_above(self) -> Array:
         return self.is_positive & (self.high == FARTHEST)
 
+    def first(self, count: int) -> "ParameterSpace":
+        """The space of the first `count` coordinates."""
+        return ParameterSpace(*(part[:count] for part in vars(self).values()))
+
     def clip(self, z: Array) -> Array:
         return z.clip(self.low, self.high)
 

@@ -6,6 +6,7 @@ from anndata import AnnData
 
 from bfgrn import keys
 from bfgrn.dynamics.solver import solve
+from bfgrn.dynamics.stepping import march_noisily
 from bfgrn.dynamics.system import System
 from bfgrn.messages import BfgrnError, suggest
 from bfgrn.settings import SimulationSettings
@@ -13,40 +14,84 @@ from bfgrn.settings import SimulationSettings
 MOST_VALUES = 500_000_000
 
 
-def simulate(system: System, settings: SimulationSettings, seed: int) -> AnnData:
-    """One row per series, cell and time. Genes that are not measured are empty, but for an exact start."""
-    random = np.random.default_rng(seed)
-    times = _times(settings)
-    if (size := settings.series * len(times) * system.cells * len(system.genes)) > MOST_VALUES:
+def simulate(
+    system: System, settings: SimulationSettings, seed: int, parameters: np.ndarray | None = None
+) -> AnnData:
+    """One row per series, cell and time. Genes that are not measured are empty, but for an exact start.
+
+    `parameters` [N, 1, P] gives each series values of its own, in place of the system's.
+    """
+    random, times = np.random.default_rng(seed), _times(settings)
+    _check(system, settings, len(times))
+    system = system.replace(dosed=tuple(settings.knockout)) if settings.knockout else system
+    truth = {keys.TRUE_PARAMETERS: dict(system.parameters)} if parameters is None else {}
+    parameters = system.values() if parameters is None else parameters
+    inputs = series_inputs(system, settings)
+    if settings.snapshot_cells:
+        # Measuring destroys a cell, so each time has cells of its own.
+        inputs = np.repeat(inputs, settings.snapshot_cells, axis=0)
+        states = np.hstack(
+            [_states(system, settings, time, parameters, inputs, random) for time in times[:, None]]
+        )
+    else:
+        states = _states(system, settings, times, parameters, inputs, random)
+
+    measured = settings.genes or list(system.observables or system.genes)
+    names = list(dict.fromkeys([*system.genes, *measured] if starts_exactly(settings) else measured))
+    by_time = parameters[:, None] if parameters.ndim > 1 else parameters
+    exact = system.outputs(names)(times[:, None], states, by_time, inputs[:, None])
+    values = exact + random.normal(0, settings.noise, exact.shape)
+    values = np.maximum(values, 0) if settings.clip else values
+    values[..., [name not in measured for name in names]] = np.nan
+    if starts_exactly(settings):
+        values[:, 0, :, : len(system.genes)] = states[:, 0]
+
+    adata = as_anndata(system, values, names, times, inputs)
+    if settings.snapshot_cells:
+        adata.obs = adata.obs.drop(columns="cell").assign(
+            series=adata.obs["series"] // settings.snapshot_cells
+        )
+    if settings.knockout:
+        adata.obs["knockout"] = pd.Categorical([",".join(settings.knockout)] * adata.n_obs)
+    adata.uns.update(truth)
+    return adata
+
+
+def starts_exactly(settings: SimulationSettings) -> bool:
+    return not settings.snapshot_cells if settings.exact_start is None else settings.exact_start
+
+
+def _check(system: System, settings: SimulationSettings, times: int) -> None:
+    size = settings.series * (settings.snapshot_cells or 1) * times * system.cells * len(system.genes)
+    if size > MOST_VALUES:
         raise BfgrnError(
             f"This simulation has {size:,} values, and the limit is {MOST_VALUES:,}. Use fewer series."
         )
-    measured = settings.genes or list(system.observables or system.genes)
-    for name in measured:
+    if settings.snapshot_cells and system.cells > 1:
+        raise BfgrnError(
+            f"The system is a tissue of {system.cells} cells, but snapshots are of single cells. Set tissue.cells=1."
+        )
+    for name in settings.genes or []:
         if name not in (choices := [*system.genes, *system.observables]):
             raise BfgrnError(
                 f"simulation.genes names '{name}', which the system lacks. {suggest(name, choices)}"
             )
-    system = system.replace(dosed=tuple(settings.knockout)) if settings.knockout else system
-    parameters, inputs = system.values(), series_inputs(system, settings)
+
+
+def _states(
+    system: System,
+    settings: SimulationSettings,
+    times: np.ndarray,
+    parameters: np.ndarray,
+    inputs: np.ndarray,
+    random: np.random.Generator,
+) -> np.ndarray:
+    """[N, T, C, G], from new initial states. Those hold at t = 0, which need not be measured."""
     start = initial_states(system, settings, parameters, inputs, random)
-
-    # `initial:` holds at t = 0, which need not be measured.
-    origin = min(0.0, times[0])
-    states = solve_precisely(system, np.r_[origin, times], start, parameters, inputs)[:, 1:]
-    names = list(dict.fromkeys([*system.genes, *measured] if settings.exact_start else measured))
-    exact = system.outputs(names)(times[:, None], states, parameters, inputs[:, None])
-    values = exact + random.normal(0, settings.noise, exact.shape)
-    values = np.maximum(values, 0) if settings.clip else values
-    values[..., [name not in measured for name in names]] = np.nan
-    if settings.exact_start:
-        values[:, 0, :, : len(system.genes)] = states[:, 0]
-
-    adata = as_anndata(system, values, names, times, inputs)
-    if settings.knockout:
-        adata.obs["knockout"] = pd.Categorical([",".join(settings.knockout)] * adata.n_obs)
-    adata.uns[keys.TRUE_PARAMETERS] = dict(system.parameters)
-    return adata
+    problem = system, np.r_[min([0.0, *(settings.times or [])]), times], start, parameters, inputs
+    if settings.intrinsic_noise:
+        return march_noisily(*problem, settings.intrinsic_noise, random)[:, 1:]
+    return solve_precisely(*problem)[:, 1:]
 
 
 def series_inputs(system: System, settings: SimulationSettings) -> np.ndarray:
@@ -76,7 +121,8 @@ def initial_states(
     random: np.random.Generator,
 ) -> np.ndarray:
     """[N, C, G]: the system's `initial` values, and random ones for the other genes."""
-    drawn = random.uniform(*settings.initial_range, (len(inputs), system.cells, len(system.genes)))
+    shape, normal = (len(inputs), system.cells, len(system.genes)), settings.initial_normal
+    drawn = random.normal(*normal, shape) if normal else random.uniform(*settings.initial_range, shape)
     is_written = [gene in system.initial for gene in system.genes]
     start = np.where(is_written, system.start(0.0, drawn, parameters, inputs), drawn)
     return np.where(system.knocked_out(inputs), 0.0, start)

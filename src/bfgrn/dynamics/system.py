@@ -34,6 +34,7 @@ class System:
     inputs: tuple[str, ...] = ()
     observables: dict[str, str] = field(default_factory=dict)
     initial: dict[str, str] = field(default_factory=dict)
+    fates: tuple[str, ...] = ()  # two rival genes, after which states are named
     dosed: tuple[str, ...] = ()  # genes whose production a dose multiplies; a dose of 0 is a knockout
 
     def __post_init__(self) -> None:
@@ -45,6 +46,9 @@ class System:
                 "each need a name of their own, and t is time."
             )
         self.check_genes(self.initial, "initial")
+        self.check_genes(self.fates, "fates")
+        if self.fates and not len(self.fates) == len(set(self.fates)) == 2:
+            raise BfgrnError(f"fates names {listed(self.fates)}. It takes two genes, as in `fates: [u, v]`.")
         self.check_genes(self.dosed, "the knockout")
         for name, (low, high) in self.bounds.items():
             if name not in (*self.parameters, *self.infer):
@@ -107,6 +111,10 @@ class System:
         absent = np.zeros((*inputs.shape[:-1], len(self.genes)), dtype=bool)
         absent[..., [self.genes.index(gene) for gene in self.dosed]] = inputs[..., len(self.inputs) :] == 0
         return absent
+
+    def with_values(self, values: np.ndarray) -> "System":
+        """The system with `values` [P] for the parameters in `infer`."""
+        return self.replace(parameters=self.parameters | dict(zip(self.infer, values.tolist(), strict=True)))
 
     def blinded(self) -> "System":
         """The system without the values that a fit is to find."""

@@ -30,6 +30,7 @@ class _Entries(Section):
     bounds: dict[str, tuple[Bound, Bound]] = field(default_factory=dict)
     tissue: TissueSettings = field(default_factory=TissueSettings)
     inputs: Names = ()
+    fates: Names = ()
     observables: dict[str, str] = field(default_factory=dict)
     initial: dict[str, str] = field(default_factory=dict)
 

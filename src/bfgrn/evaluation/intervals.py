@@ -9,6 +9,8 @@ from scipy.special import stdtrit
 from bfgrn.dynamics.scales import ParameterSpace
 
 WIDEST_KNOWN = 10  # the ratio of an interval's ends beyond which a parameter is not identified
+DRAWS = 200
+WIDEST_DRAW = 1.5  # a standard deviation in z
 EQUALLY_GOOD = 3.84  # the 95% point of χ² with one degree of freedom
 
 
@@ -25,7 +27,7 @@ def parameter_table(
     `variance` [P] is that of z, and infinite in a singular direction. `freedom` is that of the noise
     estimate, and 0 where there is none. `rivals` are the z of other starts that fit as well.
     """
-    reach = stdtrit(max(freedom, 1), 0.975) * np.sqrt(variance if freedom else np.inf)
+    reach = stdtrit(max(freedom, 1), 0.975) * np.sqrt(np.abs(variance) if freedom else np.inf)
     ends = np.array([z - reach, z + reach, *rivals])
     disagree = (np.abs(ends[2:] - z) > np.maximum(reach, 1e-3)).any(axis=0)
     lowest, highest = space.clip(ends.min(axis=0)), space.clip(ends.max(axis=0))
@@ -56,3 +58,14 @@ def parameter_table(
         }
     )
     return table, reasons
+
+
+def parameter_draws(space: ParameterSpace, z: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """[DRAWS, P] plausible values in the user's units, for the bands of later predictions.
+
+    No direction spreads further than WIDEST_DRAW, beyond which the normal approximation means nothing.
+    """
+    variances, directions = np.linalg.eigh(np.nan_to_num(covariance, posinf=1e12))
+    half = np.random.default_rng(0).normal(size=(DRAWS // 2, len(z)))
+    spread = np.sqrt(np.abs(variances)).clip(max=WIDEST_DRAW)
+    return space.values(space.clip(z + (np.vstack([half, -half]) * spread) @ directions.T))

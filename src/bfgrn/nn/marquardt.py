@@ -5,8 +5,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-SETTLED = 3e-3  # a start is done when a full step changes its loss by less than this share
-MOST_UPHILL = 2
 HORIZON = 20  # steps
 
 
@@ -29,7 +27,10 @@ class Marquardt:
     """A heavy ODE loss makes a narrow, curved valley. A long step along it lands on its wall, and looks worse
     although the next step would come down further on. So a few uphill steps are allowed before going back."""
 
-    def __init__(self, start: Point, caution: float) -> None:
+    def __init__(self, start: Point, caution: float, most_uphill: int = 2, tolerance: float = 3e-3) -> None:
+        """A start has settled when a full step changes its loss by less than the share `tolerance`."""
+        self.tolerance = tolerance
+        self.most_uphill = most_uphill
         self.best = self.current = start
         self.caution = torch.full_like(start.loss, caution)
         self.uphill = torch.zeros_like(start.loss)
@@ -43,19 +44,22 @@ class Marquardt:
         return self.caution * self.best.loss * 30**self.uphill
 
     @property
+    def is_hopeless(self) -> Tensor:
+        """[B]: at its pace, the start cannot catch up with the best."""
+        return self.best.loss * (1 - self.pace) ** HORIZON > self.best.loss.min()
+
+    @property
     def is_done(self) -> Tensor:
-        """Whether each start has settled, crawls, or cannot catch up with the best at its pace."""
-        loss = self.best.loss
-        is_hopeless = loss * (1 - self.pace) ** HORIZON > loss.min()
-        return (self.is_settled | is_hopeless | (self.pace < SETTLED / 2)).all()
+        """Whether each start has settled, crawls or is hopeless."""
+        return (self.is_settled | self.is_hopeless | (self.pace < self.tolerance / 2)).all()
 
     def consider(self, trial: Point) -> None:
-        gain = 1 - trial.loss / self.best.loss
+        gain = (1 - trial.loss / self.best.loss).nan_to_num(-1.0)
         is_better = gain > 0
-        gives_up = ~is_better & ((self.uphill >= MOST_UPHILL) | ~trial.loss.isfinite())
+        gives_up = ~is_better & ((self.uphill >= self.most_uphill) | ~trial.loss.isfinite())
         is_full_step = (self.uphill == 0) & (self.caution <= 1)
         self.is_settled |= (
-            (is_full_step & (gain.abs() < SETTLED)) | (self.caution > 1e3) | (self.best.loss < 1e-13)
+            (is_full_step & (gain.abs() < self.tolerance)) | (self.caution > 1e3) | (self.best.loss < 1e-13)
         )
         self.pace = 0.6 * self.pace + 0.4 * torch.where(is_better, gain, 0)
         self.best = self.best.unless(is_better, trial)

@@ -4,9 +4,10 @@ from functools import partial
 
 import pandas as pd
 
-from bfgrn.dynamics.simulation import simulate
+from bfgrn.dynamics.simulation import simulate, starts_exactly
 from bfgrn.dynamics.system_file import load_system
 from bfgrn.report.courses import draw_rows
+from bfgrn.report.populations import draw_cells
 from bfgrn.report.result import Result
 from bfgrn.settings import Settings
 
@@ -15,10 +16,10 @@ def describe_simulation(settings: Settings) -> Result:
     system, simulation = load_system(settings), settings.simulation
     adata = simulate(system, simulation, settings.seed)
     verdict = [
-        f"Simulated {simulation.series} series of {system.cells} cell(s) at {adata.obs['time'].nunique()} times, "
+        f"Simulated {simulation.series} series of {simulation.snapshot_cells or system.cells} cell(s) at {adata.obs['time'].nunique()} times, "
         f"with measurement noise {simulation.noise:g}."
     ]
-    if simulation.exact_start:
+    if starts_exactly(simulation):
         verdict.append(
             "The first time point holds every gene without noise; data.exact_start=true tells a fit so."
         )
@@ -26,6 +27,6 @@ def describe_simulation(settings: Settings) -> Result:
         verdict,
         metrics={"rows": adata.n_obs},
         tables={"data.csv": pd.concat([adata.obs, adata.to_df()], axis=1)},
-        figures={"Simulated courses": partial(draw_rows, adata)},
+        figures={"Simulated data": partial(draw_cells if simulation.snapshot_cells else draw_rows, adata)},
         arrays={"data.h5ad": adata},
     )

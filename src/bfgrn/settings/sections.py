@@ -64,10 +64,13 @@ class SimulationSettings(Section):
     times: list[float] | None = None
     end_points_only: bool = False
     initial_range: tuple[float, float] = (0.0, 1.0)
+    initial_normal: tuple[float, NonNegative] | None = None  # a mean and a spread, in place of the range
+    snapshot_cells: Count | None = None  # fresh cells at each time, in place of tracked ones
+    intrinsic_noise: NonNegative = 0.0
     noise: NonNegative = 0.0
     clip: bool = False
     genes: list[str] | None = None
-    exact_start: bool = True
+    exact_start: bool | None = None  # true for tracked cells, false for snapshots
     inputs: dict[str, float | list[float]] = field(default_factory=dict)
     knockout: list[str] = field(default_factory=list)
 

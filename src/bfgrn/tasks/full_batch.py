@@ -35,6 +35,8 @@ def as_tensors(value: Any, device: torch.device) -> Any:
     """A dataclass with each of its arrays, and those of dataclasses inside it, as a tensor."""
     if isinstance(value, np.ndarray):
         return torch.tensor(value.copy(), device=device)
+    if isinstance(value, list) and value and dataclasses.is_dataclass(value[0]):
+        return [as_tensors(item, device) for item in value]
     if not dataclasses.is_dataclass(value) or isinstance(value, type):
         return value
     parts = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}

@@ -6,3 +6,4 @@ equations:
 parameters: {a_u: 2.4, a_v: 3.5, a_s: 2, a_us: 1}
 infer: [a_u, a_v, a_s, a_us]
 tissue: {cells: 4, layout: complete}
+fates: [u, v]

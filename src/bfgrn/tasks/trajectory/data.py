@@ -5,12 +5,10 @@ import dataclasses
 import numpy as np
 from anndata import AnnData
 
-from bfgrn import keys
-from bfgrn.data.times import held_out_rows, require_times
+from bfgrn.data.times import require_times
 from bfgrn.data.tracks import Tracks, gather_tracks
-from bfgrn.data.transform import Transform
 from bfgrn.dynamics.course import Course, build_course
-from bfgrn.dynamics.matching import check_columns
+from bfgrn.dynamics.matching import check_columns, held_out, transformed
 from bfgrn.dynamics.system import System
 from bfgrn.messages import BfgrnError, listed, note, suggest
 from bfgrn.settings import DataSettings, Settings
@@ -22,13 +20,9 @@ MOST_BYTES = 1.6e10
 
 class CourseData(FullBatch[Course]):
     def __init__(self, adata: AnnData, system: System, settings: Settings) -> None:
-        # The user wrote the equations for these very numbers, so `auto` leaves them alone.
-        self.transform = None
-        if settings.data.transform not in ("auto", "none"):
-            self.transform = Transform.choose(adata, settings.data.transform)
-            adata = self.transform.apply(adata)
+        adata, self.transform = transformed(adata, settings.data)
         self.tracks = tracks_of(adata, system, settings.data)
-        self.is_held_out = _held_out_rows(adata, settings.data)
+        self.is_held_out = held_out(adata, settings.data)
         values = self.tracks.values.copy()
         values[tuple(index[self.is_held_out] for index in self.tracks.place)] = np.nan
         course = build_course(
@@ -45,21 +39,11 @@ def tracks_of(adata: AnnData, system: System, settings: DataSettings) -> Tracks:
     times = require_times(adata, settings)
     tracks = gather_tracks(adata, times, system.tissue and system.tissue.cells, system.inputs)
     tracks.columns = system.spelled(tracks.columns)
-    tracks.knockouts = [system.spelled(genes) for genes in tracks.knockouts]
     return tracks
-
-
-def _held_out_rows(adata: AnnData, settings: DataSettings) -> np.ndarray:
-    is_held_out = held_out_rows(adata, settings)
-    if keys.GIVEN_SPLIT in adata.obs:
-        is_held_out |= (adata.obs[keys.GIVEN_SPLIT] == "test").to_numpy()
-    return is_held_out
 
 
 def _check_fit_is_possible(course: Course) -> None:
     system = course.system
-    if not system.infer:
-        raise BfgrnError("The system has nothing to infer. List the unknown parameters as `infer: [a, b]`.")
     if not np.isfinite(course.values[course.times > course.times[:, :1]]).any():
         raise BfgrnError(
             "No series has a measurement after its first time point, and a fit needs at least two times. "

@@ -1,57 +1,44 @@
 """The trajectory PINN as Mircea et al. train it (section 2.1.5): a deep tanh network, Adam, three losses."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from bfgrn.dynamics.course import Course
-from bfgrn.nn.time_network import TimeNetwork, spread_points
+from bfgrn.dynamics.scales import ParameterSpace
+from bfgrn.nn.tangent import TangentNetwork
 from bfgrn.settings import Settings
+from bfgrn.tasks.adam import AdamSteps
 from bfgrn.tasks.trajectory.data import CourseData
 from bfgrn.tasks.trajectory.task import TrajectoryTask
 
+WARP = 20.0  # courses change fastest at their start, so the network's input is log(1 + WARP·τ)
 
-class PaperPinn(TrajectoryTask):
-    resumable = True
+
+class PaperPinn(AdamSteps, TrajectoryTask):
     points: Tensor
 
     def __init__(self, settings: Settings, blueprint: dict[str, Any]) -> None:
         super().__init__(settings, blueprint)
         model, inputs = settings.model, blueprint["inputs"]
         series, states = len(inputs), len(inputs[0]) * len(blueprint["gene_scale"])
-        self.network = TimeNetwork(series, states, model.width, model.depth)
+        self.network = TangentNetwork(series, 1, states, model.width, model.depth)
         self.z = nn.Parameter(torch.zeros(len(blueprint["system"]["infer"]), dtype=torch.float64))
-        self.register_buffer(
-            "points", spread_points(model.collocation_points).repeat(series, 1), persistent=False
-        )
+        points = torch.expm1(torch.linspace(0, math.log1p(WARP), model.collocation_points)) / WARP
+        self.register_buffer("points", points.repeat(series, 1), persistent=False)
 
     def initialise(self, data: CourseData) -> None:
         self.z.data = torch.tensor(data.problem.space.clip(data.problem.space.centre))
 
-    def configure_optimizers(self) -> Any:
-        rate = self.settings.model.learning_rate
-        optimiser = torch.optim.Adam(self.parameters(), rate, betas=(0.9, 0.99), fused=True)
-        steps = self.settings.trainer.max_epochs * self.settings.model.steps
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps, rate / 1000)
-        return [optimiser], [schedule]
+    def space_of(self, course: Course) -> ParameterSpace:
+        return course.space
 
-    def training_step(self, course: Course, index: int) -> None:
-        ode, initial, data = self.losses(course)
-        model, optimiser = self.settings.model, self.trainer.optimizers[0]
-        optimiser.zero_grad()
-        self.manual_backward(
-            model.ode_weight * ode + model.initial_weight * initial + model.data_weight * data
-        )
-        optimiser.step()
-        self.trainer.lr_scheduler_configs[0].scheduler.step()
-        self.z.data = course.space.clip(self.z.data)
-        self.track(ode_loss=ode, data_loss=data, initial_loss=initial)
-
-    def losses(self, course: Course) -> tuple[Tensor, Tensor, Tensor]:
+    def weighted_losses(self, course: Course) -> dict[str, tuple[float, Tensor]]:
         """The mean squared residuals of Eq. 1, of the initial state and of the data, in natural units."""
         count, parameters, inputs = self.points.shape[1], course.space.values(self.z), course.inputs[:, None]
-        outputs = self.network(torch.cat([self.points, course.fractions.float()], 1))
+        outputs = self._solution(torch.cat([self.points, course.fractions], 1))
         scaled, slopes = (output.double().unflatten(-1, course.known.shape[1:]) for output in outputs)
         states = scaled * course.gene_scale
 
@@ -67,10 +54,22 @@ class PaperPinn(TrajectoryTask):
         predicted = course.observe(course.times[..., None], states[:, count:], parameters, inputs)
         is_measured = course.values.isfinite()
         data = torch.where(is_measured, predicted - course.values, 0) / course.output_scale
-        return ode.square().mean(), initial.square().mean(), data.square().sum() / is_measured.sum()
+        model = self.settings.model
+        return {
+            "ode_loss": (model.ode_weight, ode.square().mean()),
+            "data_loss": (model.data_weight, data.square().sum() / is_measured.sum()),
+            "initial_loss": (model.initial_weight, initial.square().mean()),
+        }
 
     def candidates(self) -> Tensor:
         return self.z[None]
 
     def scaled_states(self, fractions: Tensor) -> Tensor:
-        return self.network(fractions.float())[0][None]
+        return self._solution(fractions)[0][None]
+
+    def _solution(self, fractions: Tensor) -> tuple[Tensor, Tensor]:
+        """x and dx/dτ, each [N, Q, S], at `fractions` τ [N, Q]."""
+        stretched = 1 + WARP * fractions.float()[..., None]
+        return self.network(
+            4 * stretched.log() / math.log1p(WARP) - 2, 4 * WARP / math.log1p(WARP) / stretched
+        )

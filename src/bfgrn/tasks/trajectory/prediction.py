@@ -10,7 +10,6 @@ from anndata import AnnData
 
 from bfgrn.data.times import parse_times
 from bfgrn.data.tracks import Tracks
-from bfgrn.data.transform import Transform
 from bfgrn.dynamics.course import Course, build_course
 from bfgrn.dynamics.simulation import as_anndata
 from bfgrn.dynamics.solver import solve_each
@@ -35,12 +34,6 @@ class FittedSeries:
     inputs: np.ndarray  # [N, C, I]
     scale: np.ndarray  # [G]
 
-    @classmethod
-    def stored(cls, system: System, blueprint: dict[str, Any], start: np.ndarray) -> "FittedSeries":
-        origins, inputs, scale = (np.array(blueprint[key]) for key in ("origins", "inputs", "gene_scale"))
-        system = system.replace(infer=(), dosed=tuple(blueprint["dosed"]))
-        return cls(system, pd.DataFrame(blueprint["labels"]), origins, start, inputs, scale)
-
     def at(self, times: np.ndarray) -> AnnData:
         """One row per series, cell and time."""
         if times.min() < self.origins.max():
@@ -63,12 +56,9 @@ class FittedSeries:
         return rows
 
 
-def predict_courses(
-    fitted: FittedSeries, transform: dict | None, adata: AnnData | None, settings: Settings
-) -> Result:
+def predict_courses(fitted: FittedSeries, adata: AnnData | None, settings: Settings) -> Result:
     result = Result(["The system was solved with the fitted parameters, from the fitted initial states."])
     if adata is not None:
-        adata = Transform.from_dict(transform).apply(adata) if transform else adata
         tracks = tracks_of(adata, fitted.system, settings.data)
         course = build_course(fitted.system, tracks, settings.data.exact_start)
         start, result = _find_start(course, tracks, fitted)

@@ -69,7 +69,12 @@ def judge(data: CourseData, network: NetworkFit, estimates: list[Estimate], poli
         [other.solution.z for other in estimates[1:] if other.deviance < best.deviance + EQUALLY_GOOD],
     )
     result = describe_parameters(
-        table, reasons, course.space.values(network.z[0]), data.adata, converged=converged, missed=missed
+        table,
+        reasons,
+        course.space.values(network.z[0]) if polished else None,
+        data.adata,
+        converged=converged,
+        missed=missed,
     )
     if noise.has_too_few_values:
         unknowns = len(table) + course.is_free.sum()

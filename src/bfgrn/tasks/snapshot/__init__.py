@@ -1,0 +1,1 @@
+"""task=snapshot: a system's parameters from populations of cells, each measured once."""
