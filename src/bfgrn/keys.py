@@ -23,6 +23,10 @@ IMPUTED = "bfgrn_imputed"
 CONFIDENCE = "bfgrn_confidence"
 UNFAMILIAR = "bfgrn_unfamiliar"
 PATHWAY_ACTIVITY = "bfgrn_pathway_activity"
+TRANSFORMED = "bfgrn_transformed"  # forecasts and flows on the model's scale, where X is on the user's
+START_TIME = "bfgrn_start_time"  # of the row that a forecast or a flow started from
+START_ROW = "bfgrn_start_row"  # its name
+LOG_DENSITY = "bfgrn_log_density"
 # uns of predictions: the names of the columns of PROBABILITIES and of PATHWAY_ACTIVITY
 CLASSES = "bfgrn_classes"
 PATHWAYS = "bfgrn_pathways"

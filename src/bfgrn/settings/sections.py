@@ -100,6 +100,7 @@ class Settings(Section):
 
     task: Any = None
     model: Any = None
+    analysis: Any = None
     system: str | None = None
     parameters: dict[str, float] = field(default_factory=dict)
     tissue: TissueSettings = field(default_factory=TissueSettings)
@@ -113,6 +114,7 @@ class Settings(Section):
     run: str | None = None
     pretrained: str | None = None
     times: list[float | str] | None = None
+    density: bool = False  # predict with a flow: also give each cell's log-density
     resume: bool = False
     overwrite: bool = False
 
