@@ -4,6 +4,7 @@ defaults:
   - task: none
   - optional preset: ${task}/${model}
   - model: default
+  - analysis: null
   - trainer: null
   - logger: null
   - _self_

@@ -6,10 +6,21 @@ from typing import TYPE_CHECKING, Any
 from bfgrn.messages import BfgrnError
 
 if TYPE_CHECKING:
-    from bfgrn.api import Fit, Result, check, collect, load, predict, simulate, train
+    from bfgrn.api import Fit, Result, analyze, check, collect, load, predict, simulate, train
 
 __version__ = "0.1.0"
-__all__ = ["BfgrnError", "Fit", "Result", "check", "collect", "load", "predict", "simulate", "train"]
+__all__ = [
+    "BfgrnError",
+    "Fit",
+    "Result",
+    "analyze",
+    "check",
+    "collect",
+    "load",
+    "predict",
+    "simulate",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 from typing import Any
 
 from anndata import AnnData
@@ -14,7 +15,7 @@ from bfgrn.runs.fit import Fit
 from bfgrn.runs.inputs import Source
 from bfgrn.settings import Settings, resolve
 
-__all__ = ["Fit", "Result", "check", "collect", "load", "predict", "simulate", "train"]
+__all__ = ["Fit", "Result", "analyze", "check", "collect", "load", "predict", "simulate", "train"]
 
 
 def simulate(system: str | os.PathLike, **settings: Any) -> AnnData:
@@ -45,6 +46,22 @@ def check(task: str, source: Source | None = None, /, **settings: Any) -> Result
 def predict(run: str | os.PathLike, source: Source | None = None, /, **settings: Any) -> AnnData:
     """Apply the model in a run folder to new data or `times`."""
     return load(run).predict(source, **settings)
+
+
+def analyze(subject: str | os.PathLike | Fit, analysis: Any, **settings: Any) -> Result:
+    """Analyse a built-in system, a system file, a run folder or a fit. The tables are attributes of the result.
+
+    Examples
+    --------
+    >>> bfgrn.analyze("stanoev", "steady_states").steady_states
+    >>> bfgrn.analyze(fit, {"name": "knockout", "genes": ["u"]}).fates
+    """
+    if isinstance(subject, Fit):
+        return commands.analyze(_settings(analysis=analysis, **settings), subject)
+    is_run = any((Path(subject).expanduser() / name).exists() for name in ("model", "model.json"))
+    return commands.analyze(
+        _settings(analysis=analysis, **{"run" if is_run else "system": subject}, **settings)
+    )
 
 
 def collect(run: str | os.PathLike, **settings: Any) -> Result:

@@ -20,6 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 from bfgrn import __version__
 from bfgrn.messages import BfgrnError, log, show_messages, suggest
 from bfgrn.settings import Settings, changed, plain, resolve, task_names, task_spec
+from bfgrn.settings.analysis import ANALYSES
 
 # Each command: what it does, and the settings of which it needs one.
 COMMANDS = {
@@ -27,6 +28,7 @@ COMMANDS = {
     "train": ("fit a model", ["task"]),
     "check": ("show what train would read, match and assume; trains nothing", ["task"]),
     "predict": ("apply a trained model to new data or times", ["run"]),
+    "analyze": ("find steady states, bifurcations, knockout effects or what to measure", ["analysis"]),
     "collect": ("turn the jobs of a sweep into one table and one report", ["run"]),
 }
 EXAMPLES = """\
@@ -34,6 +36,7 @@ EXAMPLES = """\
   bfgrn train task=trajectory system=circuit.yaml data.path=course.csv out=runs/fit
   bfgrn train task=classify data.path=atlas.h5ad data.label_key=cell_type prior.grn=grn.csv out=runs/types
   bfgrn predict run=runs/types data.path=query.h5ad out=runs/query
+  bfgrn analyze run=runs/fit analysis=knockout analysis.genes=[u] out=runs/ko
   bfgrn train -m experiment=stanoev_pinn simulation.noise=0,0.1 'seed=range(3)' out=sweeps/noise
   bfgrn train task=trajectory --cfg job     # every setting, with its default"""
 
@@ -69,7 +72,7 @@ def _help() -> str:
         f"  {spec.task.name:<12}{spec.question}\n{'':14}model={'|'.join(model.name for model in spec.models)}"
         for spec in specs
     )
-    return f"usage: bfgrn COMMAND [-m] [key=value ...]\n\ncommands:\n{commands}\n\ntasks:\n{tasks}\n\nexamples:\n{EXAMPLES}"
+    return f"usage: bfgrn COMMAND [-m] [key=value ...]\n\ncommands:\n{commands}\n\ntasks:\n{tasks}\n\nanalyses: {', '.join(ANALYSES)}\n\nexamples:\n{EXAMPLES}"
 
 
 def _launch(command: str, arguments: list[str]) -> None:
@@ -154,7 +157,9 @@ def _register_settings() -> None:
     """Show Hydra the dataclasses' defaults, so that it can check overrides against them."""
     store = ConfigStore.instance()
     defaults = plain(Settings())
-    store.store("defaults", defaults | {"task": {}, "model": {}})
+    store.store("defaults", defaults | {"task": {}, "model": {}, "analysis": {}})
+    for name, analysis in ANALYSES.items():
+        store.store(name, plain(analysis), group="analysis")
     store.store("none", {}, group="task")
     store.store("default", {}, group="model")
     for spec in map(task_spec, task_names()):
@@ -208,7 +213,7 @@ def _explain(error: Exception) -> str:
     if unknown := re.match(r"Could not override '([^']+)'", text):
         keys = [key for name in task_names() for key in _keys_of(name)]
         if unknown[1] in keys:
-            return f"'{unknown[1]}' is not a setting of this task and model. Add --cfg job to list theirs."
+            return f"'{unknown[1]}' is not a setting of this task, model or analysis. Add --cfg job to list theirs."
         return f"There is no setting '{unknown[1]}'. {suggest(unknown[1], keys)}"
     if ambiguous := re.match(r"Ambiguous value for argument '\+*(.+)'", text):
         return f"'{ambiguous[1]}' has several values. Write a list as [a,b], or add -m to sweep over them."
@@ -216,7 +221,11 @@ def _explain(error: Exception) -> str:
 
 
 def _keys_of(task: str) -> list[str]:
-    keys = ["experiment", "sweep"]
+    keys = [
+        "experiment",
+        "sweep",
+        *(f"analysis.{key}" for choice in ANALYSES.values() for key in plain(choice)),
+    ]
     for model in task_spec(task).models:
         for key, value in plain(Settings(task=task_spec(task).task, model=model)).items():
             keys += [key, *(f"{key}.{inner}" for inner in (value if isinstance(value, dict) else ()))]

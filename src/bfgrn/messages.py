@@ -7,8 +7,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import TypeVar
 
 log = logging.getLogger("bfgrn")
+Item = TypeVar("Item")
 
 
 class BfgrnError(ValueError):
@@ -78,3 +80,10 @@ def show_messages() -> None:
     if not log.hasHandlers():
         log.addHandler(logging.StreamHandler(sys.stdout))
         log.propagate = False
+
+
+def progress(items: Iterable[Item], title: str) -> Iterable[Item]:
+    """`items`, with a progress bar once going through them has taken a second."""
+    from tqdm import tqdm
+
+    return tqdm(items, title, delay=1, leave=False, disable=not log.isEnabledFor(logging.INFO))

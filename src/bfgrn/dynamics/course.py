@@ -106,7 +106,10 @@ def build_course(system: System, tracks: Tracks, exact_start: bool) -> Course:
     gene_scale, time_scale, space = natural_scales(
         system, sizes or {system.genes[0]: 1.0}, np.abs(inputs).max(axis=(0, 1)), duration
     )
-    never_negative = _stay_positive(system, inputs, space, gene_scale) & ~np.isin(system.genes, outputs)
+    never_negative = ~np.isin(system.genes, outputs)
+    never_negative &= system.stays_positive(
+        space.values(space.starts(8, np.random.default_rng(0))), inputs[0], gene_scale
+    )
     never_negative &= not (known < 0).any() and not (np.nansum(values, axis=(0, 1, 2)) < 0).any()
     output_scale = np.array([sizes[name] for name in outputs])
     return Course(
@@ -154,18 +157,3 @@ def _take_exact_start(system: System, tracks: Tracks, inputs: np.ndarray) -> np.
                 f"{known[..., index][differs][0]:g}. Remove it from `initial`, or leave the option out."
             )
     return known
-
-
-def _stay_positive(
-    system: System, inputs: np.ndarray, space: ParameterSpace, scale: np.ndarray
-) -> np.ndarray:
-    """Whether the system is one of amounts: on a sample of states, no gene that is at 0 is falling."""
-    random = np.random.default_rng(0)
-    genes, samples = len(scale), 16
-    states = (
-        random.lognormal(0, 2, (samples, genes, system.cells, genes)) * scale * (1 - np.eye(genes))[:, None]
-    )
-    parameters = space.values(space.starts(samples, random))[:, None, None]
-    with np.errstate(all="ignore"):
-        rates = system.rates(np.array(0.0), states, parameters, inputs[0])
-    return np.array(not (np.einsum("sgcg->sgc", rates) < 0).any())

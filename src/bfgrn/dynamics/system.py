@@ -112,6 +112,18 @@ class System:
         absent[..., [self.genes.index(gene) for gene in self.dosed]] = inputs[..., len(self.inputs) :] == 0
         return absent
 
+    def stays_positive(self, parameters: np.ndarray, inputs: np.ndarray, scale: np.ndarray) -> bool:
+        """Whether, on a sample of states and for each of `parameters` [n, P], no gene that is at 0 is falling."""
+        genes = len(scale)
+        states = (
+            np.random.default_rng(0).lognormal(0, 2, (len(parameters), 8, genes, self.cells, genes)) * scale
+        )
+        with np.errstate(all="ignore"):
+            rates = self.rates(
+                np.array(0.0), states * (1 - np.eye(genes))[:, None], parameters[:, None, None, None], inputs
+            )
+        return not (np.einsum("psgcg->psgc", rates) < 0).any()
+
     def with_values(self, values: np.ndarray) -> "System":
         """The system with `values` [P] for the parameters in `infer`."""
         return self.replace(parameters=self.parameters | dict(zip(self.infer, values.tolist(), strict=True)))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bfgrn.data.reading import read_data
 from bfgrn.data.times import time_unit
-from bfgrn.messages import log, note
+from bfgrn.messages import BfgrnError, log, note
 from bfgrn.report.result import Result
 from bfgrn.runs.fit import Fit
 from bfgrn.runs.folder import AlreadyFinished
@@ -56,6 +57,27 @@ def predict(settings: Settings) -> Result:
     return Fit.load(str(settings.run)).apply(settings)
 
 
+def analyze(settings: Settings, fit: Fit | None = None) -> Result:
+    from bfgrn.dynamics.circuit import Circuit
+    from bfgrn.dynamics.system_file import load_system
+
+    if (settings.system is None) == (settings.run is None and fit is None):
+        raise BfgrnError("An analysis needs one of system=FILE and run=FOLDER, and not both.")
+    with running("analyze", settings) as run:
+        doubts = []
+        if settings.system:
+            circuit = Circuit.simulated(load_system(settings), settings.simulation, settings.seed)
+        else:
+            fit = fit or Fit.load(str(settings.run))
+            circuit = fit.module.fitted_circuit().adjusted(settings)
+            doubts = (
+                [] if fit.trusted else [f"This rests on a fit that is not to be relied on: {fit.verdict[0]}"]
+            )
+        result = import_module(f"bfgrn.analysis.{settings.analysis.name}").analyze(circuit, settings)
+        result.verdict[:0], result.trusted = doubts, result.trusted and not doubts
+        return run.finish(result)
+
+
 def collect(settings: Settings) -> Result:
     from bfgrn.runs.sweeps import collect_jobs
 
@@ -70,7 +92,7 @@ def _prepare(settings: Settings, source: Source | None) -> tuple[LightningDataMo
     if source is None:
         source, roles = task.simulate(settings), DataSettings(genes=roles.genes, ignore=roles.ignore)
         roles.knockout_key = "knockout" if settings.simulation.knockout else None
-    elif changed(settings.simulation):
+    elif changed(settings.simulation) and not task.always_simulates:
         note("The simulation.* settings are not used, since data was given.")
     adata = read_data(source, roles, extra_columns=task.extra_columns(settings))
     data, blueprint = task.prepare(adata, settings)

@@ -51,7 +51,8 @@ class Provenance:
 
     @property
     def title(self) -> str:
-        return f"bfgrn {self.command}" + (f": {self.settings.task.name}" if self.settings.task else "")
+        subject = self.settings.analysis or self.settings.task
+        return f"bfgrn {self.command}" + (f": {subject.name}" if subject else "")
 
     @property
     def essentials(self) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from bfgrn.messages import BfgrnError, suggest
 from bfgrn.settings import tasks
+from bfgrn.settings.analysis import ANALYSES
 from bfgrn.settings.base import Section, TaskSpec
 from bfgrn.settings.sections import Settings
 
@@ -29,12 +30,18 @@ def task_spec(name: str) -> TaskSpec:
 
 
 def resolve(values: Mapping[str, Any]) -> Settings:
-    """Fill in defaults and check every key. `task`, `model` and `logger` may be given by name alone."""
+    """Fill in defaults and check every key. A group such as `model` may be given by name alone."""
     given = plain(values)
-    task, model, logger = (_named(given.pop(key, None)) for key in ("task", "model", "logger"))
+    task, model, analysis, logger = (
+        _named(given.pop(key, None)) for key in ("task", "model", "analysis", "logger")
+    )
     settings = override(Settings(), given | {"logger": logger})
     data = values.get("data", {})
     settings.given_data = changed(data) if isinstance(data, Section) else plain(data)
+    if analysis:
+        if (name := analysis.get("name", "")) not in ANALYSES:
+            raise BfgrnError(f"There is no analysis '{name}'. {suggest(name, ANALYSES)}")
+        settings.analysis = override(ANALYSES[name], analysis, "analysis.")
     if not task:
         return settings
     spec = task_spec(task.get("name", ""))

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import torch
 from anndata import AnnData
@@ -12,6 +12,9 @@ from pytorch_lightning import LightningDataModule, LightningModule
 from bfgrn.messages import BfgrnError
 from bfgrn.report.result import Result
 from bfgrn.settings import Settings
+
+if TYPE_CHECKING:
+    from bfgrn.dynamics.circuit import Circuit
 
 
 class Task(LightningModule, ABC):
@@ -24,6 +27,8 @@ class Task(LightningModule, ABC):
 
     # False for fits that take seconds: they write no checkpoints, and resuming starts them again.
     resumable: ClassVar[bool] = True
+    # True where the training set is simulated even when the user gives data.
+    always_simulates: ClassVar[bool] = False
     # Tables of the training result that are small enough to travel inside the saved model.
     kept_tables: ClassVar[tuple[str, ...]] = ()
     # The metrics that `collect` summarises and draws.
@@ -78,6 +83,12 @@ class Task(LightningModule, ABC):
     def summarise_sweep(cls, jobs: DataFrame) -> Result:
         """What this task adds to `collect`, from each finished job's folder, seed, swept settings and metrics."""
         return Result()
+
+    def fitted_circuit(self) -> "Circuit":
+        """What `analyze` studies."""
+        raise BfgrnError(
+            f"A run of task={self.settings.task.name} holds no fitted equations to analyze. Give system=FILE."
+        )
 
     def track(self, **values: torch.Tensor) -> None:
         """Record loss terms of a step. Their means are logged once an epoch, since `log` is slow."""

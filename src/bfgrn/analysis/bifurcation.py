@@ -1,0 +1,120 @@
+"""analysis=bifurcation"""
+
+import dataclasses
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from bfgrn.analysis.steady_states import state_table
+from bfgrn.analysis.tissue_size import scan_tissue_size
+from bfgrn.dynamics.circuit import Circuit
+from bfgrn.dynamics.continuation import Continuation
+from bfgrn.dynamics.equilibria import Field
+from bfgrn.messages import BfgrnError, listed, suggest
+from bfgrn.report.result import Result
+from bfgrn.report.style import GREY, colour, literal, panels
+from bfgrn.settings import Settings
+
+MARKERS = {"fold": "o", "branch": "s", "hopf": "D"}
+
+
+def analyze(circuit: Circuit, settings: Settings) -> Result:
+    name, system = settings.analysis.parameter, circuit.system
+    values = system.parameters | dict(zip(system.inputs, circuit.inputs[0, 0], strict=False))
+    if name == "cells" and name not in values:
+        return scan_tissue_size(circuit, settings)
+    if name not in values:
+        seen = f"'{name}' is no parameter of the system" if name else "analysis.parameter is not given"
+        raise BfgrnError(f"There is nothing to vary: {seen}. {suggest(name or '', [*values, 'cells'])}")
+    low, high = sorted(settings.analysis.range or (0.5 * values[name], 1.5 * values[name]))
+    if low == high:
+        raise BfgrnError(f"The range of {name} is the one value {low:g}. Give analysis.range=[low,high].")
+
+    continuation = Continuation(Field(_varying(circuit, name, values[name])), low, high)
+    continuation.explore(settings.analysis.starts, settings.seed)
+    field, special = continuation.field, sorted(continuation.special, key=lambda point: point.value)
+    if not continuation.branches:
+        raise BfgrnError(
+            f"The system has no steady state for {name} from {low:g} to {high:g}. Check its decay terms."
+        )
+    pieces = []
+    for number, branch in enumerate(continuation.branches):
+        piece = state_table(circuit, field.unscaled(branch.points[:, :-1]), branch.unstable == 0)
+        place = pd.DataFrame({"branch": number, "value": continuation.value(branch.points[:, -1])})
+        pieces.append(pd.concat([place, piece], axis=1)[place["value"].between(low, high)])
+    points = listed((f"{point.kind} at {point.value:.5g}" for point in special), 20) or "none"
+    verdict = [
+        f"Followed {len(pieces)} branch(es) of steady states for {name} from {low:g} to {high:g}.",
+        f"Special points: {points}.",
+    ]
+    if not continuation.is_complete:
+        verdict.insert(
+            0,
+            "Some branches were not found, or not followed to their end. Narrow analysis.range, or raise analysis.starts.",
+        )
+    return Result(
+        verdict,
+        trusted=continuation.is_complete,
+        metrics={
+            "branches": len(pieces),
+            "special_points": len(special),
+            "complete": continuation.is_complete,
+        },
+        tables={
+            "bifurcations.csv": pd.DataFrame([(p.kind, p.value) for p in special], columns=["kind", "value"]),
+            "branches.csv": pd.concat(pieces, ignore_index=True),
+        },
+        figures={"Steady states along the parameter": partial(draw_branches, continuation, name)},
+    )
+
+
+def _varying(circuit: Circuit, name: str, value: float) -> Circuit:
+    """The circuit with `name`, a parameter or an input, as the one parameter of its formulas."""
+    system = circuit.system
+    kept = [index for index in range(circuit.inputs.shape[-1]) if system.inputs[index : index + 1] != (name,)]
+    inputs = tuple(other for other in system.inputs if other != name)
+    system = system.replace(infer=(name,), inputs=inputs, parameters=system.parameters | {name: float(value)})
+    return dataclasses.replace(circuit, system=system, inputs=circuit.inputs[..., kept])
+
+
+def draw_branches(continuation: Continuation, name: str) -> Figure:
+    field = continuation.field
+    genes = field.system.genes
+    shown = [genes.index(gene) for gene in field.system.fates or genes[:3]]
+    figure, axes = panels(len(shown), size=(4.6, 3.8))
+    for gene, axis in zip(shown, axes, strict=True):
+        for branch in continuation.branches:
+            across, values = (
+                continuation.value(branch.points[:, -1]),
+                field.unscaled(branch.points[:, :-1])[:, 0, gene],
+            )
+            axis.plot(across, values, color=GREY, linewidth=0.6)
+            axis.plot(
+                across, np.where(branch.unstable == 0, values, np.nan), color=colour(0), linewidth=2, zorder=3
+            )
+        for point in continuation.special:
+            axis.plot(
+                point.value,
+                field.unscaled(point.state)[0, gene],
+                MARKERS[point.kind],
+                color=colour(1),
+                markersize=5,
+                zorder=4,
+            )
+        label = literal(genes[gene]) + (" in cell 0" if field.system.cells > 1 else "")
+        axis.set(xlabel=literal(name), ylabel=label, xlim=(continuation.low, continuation.high))
+    kinds = sorted({point.kind for point in continuation.special})
+    marks = [Line2D([], [], color=colour(0), linewidth=2), Line2D([], [], color=GREY, linewidth=0.6)]
+    marks += [Line2D([], [], color=colour(1), marker=MARKERS[kind], linestyle="") for kind in kinds]
+    figure.legend(
+        marks,
+        ["stable", "unstable", *kinds],
+        loc="outside upper center",
+        ncols=5,
+        frameon=False,
+        columnspacing=1,
+    )
+    return figure

@@ -1,0 +1,158 @@
+"""analysis=knockout: the circuit as it is, and with the production of some genes multiplied by a dose."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from bfgrn.data.roles import as_list
+from bfgrn.dynamics.circuit import Circuit
+from bfgrn.dynamics.expressions import TIME
+from bfgrn.dynamics.fates import cell_fates, primed_state
+from bfgrn.dynamics.solver import solve
+from bfgrn.messages import BfgrnError, listed
+from bfgrn.report.courses import MOST_PANELS, TIME_LABEL
+from bfgrn.report.result import Result
+from bfgrn.report.style import colour, literal, panels
+from bfgrn.settings import Settings
+
+CONDITIONS = ("before", "after")
+POINTS = 61
+MOST_CELLS = 256
+DRAWS = 80
+MOST_END_STATES = 6
+
+
+def analyze(circuit: Circuit, settings: Settings) -> Result:
+    genes, dose = circuit.system.spelled(as_list(settings.analysis.genes)), settings.analysis.dose
+    if not genes:
+        raise BfgrnError(
+            f"No gene was named. Add analysis.genes=[...] with some of: {listed(circuit.system.genes)}."
+        )
+    circuit.system.check_genes(genes, "analysis.genes")
+    origin, end = (
+        circuit.period[0],
+        circuit.period[1] if settings.analysis.end is None else settings.analysis.end,
+    )
+    if end <= origin:
+        raise BfgrnError(f"analysis.end={end:g} is not after the start, at {origin:g}.")
+    times = np.linspace(origin, end, POINTS)
+    states = np.array(
+        [_courses(circuit, times, genes, level) for level in (1.0, dose)]
+    )  # [2, draws, N, T, C, G]
+
+    means, names = states.mean(axis=(2, 4)), circuit.system.genes
+    courses = _with_bands(means, {"condition": CONDITIONS, "time": times, "gene": names}, "mean")
+    change = _with_bands(
+        (means[1:, :, -1] - means[:1, :, -1]), {"condition": ["after"], "gene": names}, "change"
+    )
+    effects = pd.DataFrame({"gene": names, "before": means[0, 0, -1], "after": means[1, 0, -1]}).join(
+        change[["change", "low", "high"]]
+    )
+    action = "Knocking out" if dose == 0 else f"Multiplying by {dose:g} the production of"
+    largest = effects.iloc[np.argsort(-np.abs(effects["change"].to_numpy()) / circuit.scale, kind="stable")]
+    moves = (f"{row.gene} {row.before:.3g} → {row.after:.3g}" for row in largest.itertuples())
+    result = Result([f"{action} {listed(genes)} changes the means at t = {end:g}: {listed(moves)}."])
+    result.tables = {"knockout.csv": effects, "trajectories.csv": courses}
+    result.figures = {
+        "Mean courses before and after": partial(draw_effects, courses, list(largest["gene"][:MOST_PANELS]))
+    }
+
+    if (fates := _fates(circuit, states[:, :, :, -1])) is not None:
+        labels = np.unique(fates[:, 0])
+        shares = (fates[..., None] == labels).mean(axis=(2, 3))
+        result.tables["fates.csv"] = table = _with_bands(
+            shares, {"condition": CONDITIONS, "fate": labels}, "fraction"
+        )
+        shifts = (f"{label} {shares[0, 0, k]:.0%} → {shares[1, 0, k]:.0%}" for k, label in enumerate(labels))
+        result.verdict.append(f"Fates of {fates[0, 0].size} simulated cells: {listed(shifts)}.")
+        result.figures["Fate fractions"] = partial(draw_fates, table)
+    result.verdict.append(
+        "The parameters are taken as exact, so there are no bands."
+        if circuit.draws is None
+        else "The 95% bands hold the uncertainty of the fitted parameters, not that of the equations or initial states."
+    )
+    return result
+
+
+def _courses(circuit: Circuit, times: np.ndarray, genes: list[str], dose: float) -> np.ndarray:
+    """[1 + draws, N, T, C, G]: with the estimates, then with each draw of the parameters."""
+    system, count = circuit.system, max(MOST_CELLS // circuit.system.cells, 1)
+    start, inputs = circuit.start[:count], circuit.inputs[:count]
+    doses = dict(zip(system.dosed, np.moveaxis(inputs[..., len(system.inputs) :], -1, 0), strict=True))
+    doses |= {gene: dose * doses.get(gene, np.ones(inputs.shape[:2])) for gene in genes}
+    inputs = np.dstack([inputs[..., : len(system.inputs)], *doses.values()])
+    system = system.replace(dosed=tuple(doses))
+    start = np.where(system.knocked_out(inputs), 0, start)
+    values = np.vstack([system.values(), *([] if circuit.draws is None else circuit.draws[:DRAWS])])
+    batches = np.array_split(values, -(-len(values) * start.size // 4000))
+    solved = [
+        solve(
+            system,
+            times,
+            np.tile(start, (len(batch), 1, 1)),
+            np.repeat(batch, len(start), axis=0)[:, None],
+            np.tile(inputs, (len(batch), 1, 1)),
+            circuit.scale,
+            1e-6,
+        )
+        for batch in batches
+        if len(batch)
+    ]
+    return np.concatenate(solved).reshape(len(values), len(start), len(times), *start.shape[1:])
+
+
+def _fates(circuit: Circuit, ends: np.ndarray) -> np.ndarray | None:
+    """A label for each cell of `ends` [2, draws, N, C, G], or None if they fall into no few groups."""
+    is_autonomous = not any(rate.has(TIME) for rate in circuit.system.rates.expressions)
+    if is_autonomous and (primed := primed_state(circuit)) is not None:
+        return cell_fates(circuit, primed, ends)
+    # With no fate genes, an end state is named after the genes that are high in it.
+    own = ends[:, 0].reshape(-1, ends.shape[-1])
+    middle, splits = (
+        (own.min(axis=0) + own.max(axis=0)) / 2,
+        np.ptp(ends[:, 0], axis=(1, 2)).max(axis=0) > 0.5 * circuit.scale,
+    )
+    patterns, which = np.unique(
+        (ends > middle)[..., splits].reshape(ends[..., 0].size, splits.sum()), axis=0, return_inverse=True
+    )
+    names = [listed(np.array(circuit.system.genes)[splits][pattern], 3) or "none" for pattern in patterns]
+    labels = np.array([f"{name} high" for name in names])[which.ravel()].reshape(ends.shape[:-1])
+    return labels if 1 < len(np.unique(labels[:, 0])) <= MOST_END_STATES else None
+
+
+def _with_bands(values: np.ndarray, axes: dict, name: str) -> pd.DataFrame:
+    """A tidy table of `values` [condition, 1 + draws, ...]: the estimate, and the middle 95% of the draws."""
+    low, high = np.quantile(values, [0.025, 0.975], axis=1)
+    index = pd.MultiIndex.from_product(axes.values(), names=list(axes))
+    return pd.DataFrame(
+        {name: values[:, 0].ravel(), "low": low.ravel(), "high": high.ravel()}, index
+    ).reset_index()
+
+
+def draw_effects(courses: pd.DataFrame, genes: list[str]) -> Figure:
+    figure, axes = panels(len(genes))
+    for gene, axis in zip(genes, axes, strict=True):
+        for rank, condition in enumerate(CONDITIONS):
+            rows = courses[(courses["gene"] == gene) & (courses["condition"] == condition)]
+            axis.fill_between(
+                rows["time"], rows["low"], rows["high"], color=colour(rank), alpha=0.25, linewidth=0
+            )
+            axis.plot(rows["time"], rows["mean"], "--" if rank else "-", color=colour(rank), label=condition)
+        axis.set(xlabel=TIME_LABEL, ylabel=f"mean {literal(gene)}")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
+    return figure
+
+
+def draw_fates(fates: pd.DataFrame) -> Figure:
+    figure, (axis,) = panels(size=(5.5, 3))
+    for rank, condition in enumerate(CONDITIONS):
+        rows = fates[fates["condition"] == condition]
+        places = np.arange(len(rows)) + 0.4 * rank - 0.2
+        axis.barh(places, rows["fraction"], 0.38, color=colour(rank), label=condition)
+        axis.hlines(places, rows["low"], rows["high"], color="black")
+    axis.set_yticks(range(len(rows)), [literal(fate) for fate in rows["fate"]])
+    axis.set(xlabel="fraction of cells", ylabel="fate", xlim=(0, 1))
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    return figure
