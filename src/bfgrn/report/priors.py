@@ -58,8 +58,8 @@ def describe_priors(
         return result
     result.verdict = [f"Did the prior help{where}? {_answer(sides)}"] + [
         f"{row.metric} is {row.real_mean:.4g} with the real prior and {row.control_mean:.4g} with "
-        f"{CONTROLS[str(row.control)]}: a difference of {row.difference:+.2g} (95% interval {row.low:+.2g} to "
-        f"{row.high:+.2g}, {row.seeds} seeds)."
+        f"{CONTROLS[str(row.control)]}: a difference of {row.difference:+.2g} "
+        f"(95% interval {row.low:+.2g} to {row.high:+.2g}, {row.seeds} seeds)."
         for row in table.itertuples()
     ]
     result.tables["priors.csv"] = table.drop(columns="side")

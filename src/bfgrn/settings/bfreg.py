@@ -21,7 +21,7 @@ class NetworkSettings(ModelSettings):
     batch_size: Count = 64
     epoch_size: Count = 8192  # the most cells in an epoch
     learning_rate: Positive = 1e-2
-    weight_decay: NonNegative = 1.0  # at 1,000 training samples; it shrinks as they grow
+    weight_decay: NonNegative = 2.0  # at 1,000 training samples; it shrinks as they grow
     optimiser: Literal["scaled", "plain"] = "scaled"
     patience: Count = 10
     freeze: bool = True  # of a pretrained backbone

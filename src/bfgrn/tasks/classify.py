@@ -27,6 +27,7 @@ from bfgrn.tasks.bfreg.inputs import prepare_cells, query_values
 MOST_CLASSES = 2000
 ATTRIBUTION_CELLS = 64  # of each class
 CALIBRATION_CELLS = 5000
+LOGIT_FACTORS = (0.25, 0.35, 0.5, 0.7, 1.0, 1.4, 2.0)
 
 
 class ClassifyTask(BFRegTask):
@@ -90,7 +91,11 @@ class ClassifyTask(BFRegTask):
         values, labels = batch
         if self.training:
             values = values.masked_fill(torch.rand_like(values) < self.options.masking, torch.nan)
-        return functional.cross_entropy(self._network(self.standardise(values)), labels, self.class_weights)
+        logits = self._network(self.standardise(values))
+        # The temperature is fitted afterwards, so an epoch is judged at the one that suits it best.
+        factors = (1.0,) if self.training else LOGIT_FACTORS
+        losses = [functional.cross_entropy(factor * logits, labels, self.class_weights) for factor in factors]
+        return torch.stack(losses).squeeze()
 
     def on_fit_end(self) -> None:
         super().on_fit_end()

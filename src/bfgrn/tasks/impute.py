@@ -1,7 +1,6 @@
 """task=impute: BFReg-NN fills in the values that were not measured."""
 
 from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,7 +26,6 @@ from bfgrn.tasks.bfreg.base import BFRegTask, network_input
 from bfgrn.tasks.bfreg.edges import learned_edges
 from bfgrn.tasks.bfreg.inputs import prepare_cells, query_values
 
-FACTOR_COUNTS = (1, 2, 5, 10, 20, 40)
 UNTUNED_FACTORS = 10  # where there are no validation cells
 FITTING_CELLS = 10_000  # for the factor model
 TUNING_CELLS = 2000
@@ -55,6 +53,7 @@ class ImputeTask(BFRegTask):
         reads_states = isinstance(self.backbone, Backbone) and self.options.gene_specific
         self.own = nn.Parameter(torch.zeros(genes, 2, self.options.width)) if reads_states else None
         self.factors = Factors(genes)
+        self.transform = Transform.from_dict(blueprint["transform"])
         self.register_buffer("zero_share", torch.zeros(genes))
         self.register_buffer("network_share", torch.tensor(0.5 if self.options.linear_path else 1.0))
 
@@ -73,18 +72,14 @@ class ImputeTask(BFRegTask):
         return data, blueprint | {"unmeasured": [int(gene) for gene in unmeasured]}
 
     def initialise(self, data: CellData) -> None:
-        cells, train = data.cells, data.cells.split.train
-        self.load_pretrained(cells)
-        sample = dense_rows(cells.values, at_most(train, FITTING_CELLS))
+        self.load_pretrained(data.cells)
         if self.options.hurdle:
+            sample = dense_rows(data.cells.values, at_most(data.cells.split.train, FITTING_CELLS))
             self.zero_share[:] = (sample == 0).sum(0) / ((~sample.isnan()).sum(0) + 0.5)
-        self._fit_factors(self.standardise(sample), cells)
 
     def loss(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         values = batch[0]
-        hidden = self._hide(
-            values, None if self.training else torch.Generator().manual_seed(self.settings.seed)
-        )
+        hidden = self._hide(values, None if self.training else self._generator())
         sizes, logits = self._hurdle(self.standardise(values).masked_fill(hidden, torch.nan))
         values = values.nan_to_num()
         errors = ((self._expected(sizes, logits) - values) / self.scale).square()
@@ -98,13 +93,24 @@ class ImputeTask(BFRegTask):
         return (errors * hidden).sum() / hidden.sum().clamp(min=1)
 
     def on_fit_end(self) -> None:
+        """Set the number of factors and the blend on the validation rows, then fit the factors to those too."""
         super().on_fit_end()
         cells: Cells = self.trainer.datamodule.cells  # type: ignore[attr-defined]
-        if self.options.linear_path and len(rows := at_most(cells.split.val, TUNING_CELLS)):
-            network, linear = self.eval()._errors(cells.values, rows).unbind(1)[:2]
-            gap = (linear - network) / self.scale.cpu()
-            share = (gap * linear / self.scale.cpu()).nansum() / gap.square().nansum().clamp(min=1e-12)
+        train, val = cells.split.train, at_most(cells.split.val, TUNING_CELLS)
+
+        def sample(rows: np.ndarray) -> Tensor:
+            return self.standardise(dense_rows(cells.values, at_most(rows, FITTING_CELLS)).to(self.device))
+
+        count = UNTUNED_FACTORS
+        if len(val):
+            held = sample(val)
+            count = self.factors.tune(sample(train), held, self._hide(held, self._generator()))
+        if len(val) and self.options.linear_path:
+            network, linear, _ = (self.eval()._errors(cells.values, val) / self.scale.cpu()).unbind(1)
+            gap = linear - network
+            share = (gap * linear).nansum() / gap.square().nansum().clamp(min=1e-12)
             self.network_share.fill_(share.clamp(0, 1))
+        self.factors.fit(sample(np.r_[train, cells.split.val]), count)
 
     def evaluate(self, data: CellData) -> Result:
         cells = data.cells
@@ -132,6 +138,9 @@ class ImputeTask(BFRegTask):
     def apply_to(self, adata: AnnData | None, settings: Settings) -> Result:
         adata = self.require_data(adata)
         return self._filled(adata, query_values(adata, self.blueprint, self.settings.task.dropouts))
+
+    def _generator(self) -> torch.Generator:
+        return torch.Generator().manual_seed(self.settings.seed)
 
     def _hide(self, values: Tensor, generator: torch.Generator | None) -> Tensor:
         """Which measured values to hide: drawn afresh in training, and from `generator` for scoring."""
@@ -168,13 +177,13 @@ class ImputeTask(BFRegTask):
         """What the network, the factor model and the gene's mean expect, [cells, 3, genes]."""
         standardised = self.standardise(values)
         linear = self.mean + self.scale * self.factors(standardised)
-        return torch.stack(
-            [self._expected(*self._hurdle(standardised)), linear, self.mean.expand_as(linear)], 1
-        )
+        network = self._expected(*self._hurdle(standardised))
+        paths = torch.stack([network, linear, self.mean.expand_as(linear)], 1)
+        return paths if self.transform.scale.negative else paths.clamp(min=0)
 
     def _errors(self, values: Matrix, rows: np.ndarray) -> Tensor:
         """The errors of `_paths` on values hidden from them, and NaN elsewhere."""
-        generator = torch.Generator().manual_seed(self.settings.seed)
+        generator = self._generator()
 
         def errors(batch: Tensor) -> Tensor:
             hidden = self._hide(batch, generator)
@@ -185,27 +194,6 @@ class ImputeTask(BFRegTask):
 
         return self.over_rows(errors, values, rows)
 
-    def _fit_factors(self, sample: Tensor, cells: Cells) -> None:
-        most = min(self.factors.loadings.shape[1], min(sample.shape) - 1)
-        # A gap counts as the mean, so each gene is scaled up to the variance of its measured values.
-        filled = sample.nan_to_num() / (~sample.isnan()).float().mean(0).clamp(min=0.1).sqrt()
-        _, strengths, directions = torch.svd_lowrank(filled, min(most + 20, *sample.shape), niter=4)
-        set_count = partial(
-            self.factors.set_from, directions, strengths**2 / len(sample), filled.square().mean(0)
-        )
-        rows = at_most(cells.split.val, TUNING_CELLS)
-        if not len(rows):
-            set_count(min(UNTUNED_FACTORS, most))
-            return
-        truth = self.standardise(dense_rows(cells.values, rows))
-        hidden = self._hide(truth, torch.Generator().manual_seed(self.settings.seed))
-
-        def error(count: int) -> float:
-            set_count(count)
-            return (self.factors(truth.masked_fill(hidden, torch.nan)) - truth)[hidden].square().sum().item()
-
-        set_count(min(sorted({min(count, most) for count in FACTOR_COUNTS}), key=error))
-
     def _filled(self, adata: AnnData, values: Matrix) -> Result:
         gaps = Gaps(adata, self.genes, values, unknown=self.blueprint["unmeasured"])
 
@@ -215,8 +203,9 @@ class ImputeTask(BFRegTask):
 
         filled = gaps.matrix
         if len(gaps.genes):
-            transform = Transform.from_dict(self.blueprint["transform"])
-            filled = gaps.filled(transform.invert(self.over_rows(expected, values).double().numpy(), adata))
+            filled = gaps.filled(
+                self.transform.invert(self.over_rows(expected, values).double().numpy(), adata)
+            )
         predictions = self.annotated(adata, values, gaps.matrix, gaps.var)
         predictions.layers[keys.IMPUTED] = filled
         return describe_filling(predictions, gaps, self.settings.task.dropouts)

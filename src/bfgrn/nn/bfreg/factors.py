@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-MOST_FACTORS = 40
+COUNTS = (1, 2, 5, 10, 20, 40)  # of factors
 
 
 class Factors(nn.Module):
@@ -17,11 +17,24 @@ class Factors(nn.Module):
 
     def __init__(self, genes: int) -> None:
         super().__init__()
-        self.register_buffer("loadings", torch.zeros(genes, min(MOST_FACTORS, genes)))  # unused ones stay 0
+        self.register_buffer("loadings", torch.zeros(genes, min(COUNTS[-1], genes)))  # unused ones stay 0
         self.register_buffer("noise", torch.ones(genes))
 
-    def set_from(self, directions: Tensor, variances: Tensor, totals: Tensor, count: int) -> None:
-        """Keep `count` principal `directions` [genes, k] with their `variances`; `totals` are the genes'."""
+    def fit(self, sample: Tensor, count: int) -> None:
+        self._keep(*_principal(sample), count)
+
+    def tune(self, sample: Tensor, held: Tensor, hidden: Tensor) -> int:
+        """Fit to `sample` with the count that best predicts the `hidden` values of `held`, and return it."""
+        principal, errors = _principal(sample), {}
+        for count in COUNTS:
+            self._keep(*principal, count)
+            errors[count] = (self(held.masked_fill(hidden, torch.nan)) - held)[hidden].square().sum().item()
+        best = min(errors, key=errors.__getitem__)
+        self._keep(*principal, best)
+        return best
+
+    def _keep(self, directions: Tensor, variances: Tensor, totals: Tensor, count: int) -> None:
+        count = min(count, len(variances) - 1)
         # The first component left out shows how much of each variance is noise.
         loadings = directions[:, :count] * (variances[:count] - variances[count]).sqrt()
         self.loadings.zero_()[:, :count] = loadings
@@ -33,7 +46,13 @@ class Factors(nn.Module):
         count = self.loadings.shape[1]
         pairs = (self.loadings[:, :, None] * self.loadings[:, None]).flatten(1)
         precision = (trust @ pairs).unflatten(1, (count, count)) + torch.eye(count, device=values.device)
-        return (
-            torch.linalg.solve(precision, ((trust * values.nan_to_num()) @ self.loadings)[..., None])[..., 0]
-            @ self.loadings.T
-        )
+        factors = torch.linalg.solve(precision, ((trust * values.nan_to_num()) @ self.loadings)[..., None])
+        return factors[..., 0] @ self.loadings.T
+
+
+def _principal(sample: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Principal directions [genes, k], their variances, and the variance of each gene."""
+    # A gap counts as the mean, so each gene is scaled up to the variance of its measured values.
+    filled = sample.nan_to_num() / (~sample.isnan()).float().mean(0).clamp(min=0.1).sqrt()
+    _, strengths, directions = torch.svd_lowrank(filled, min(COUNTS[-1] + 20, *sample.shape), niter=4)
+    return directions, strengths**2 / len(sample), filled.square().mean(0)

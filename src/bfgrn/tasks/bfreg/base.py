@@ -38,6 +38,7 @@ class BFRegTask(Task):
     """
 
     higher_is_better: ClassVar[bool] = False  # of the first headline metric, by which priors are compared
+    decay_all: ClassVar[bool] = False  # weight decay on every parameter, not on dense layers alone
     mean: Tensor
     scale: Tensor
 
@@ -64,7 +65,10 @@ class BFRegTask(Task):
 
     @abstractmethod
     def loss(self, batch: Any) -> Tensor:
-        """The loss of a training batch or, in eval mode, of a validation batch."""
+        """The loss of a training batch or, in eval mode, of a validation batch.
+
+        Validation may give several losses, of which the one with the lowest mean over the batches counts.
+        """
 
     def load_pretrained(self, cells: Cells) -> None:
         """Call this from `initialise`."""
@@ -130,7 +134,7 @@ class BFRegTask(Task):
         self._validation.append(self.loss(batch))
 
     def on_validation_epoch_end(self) -> None:
-        loss = torch.stack(self._validation).mean()
+        loss = torch.stack(self._validation).mean(0).min()
         self._validation.clear()
         self.track(val_loss=loss)
         if loss < self.best["loss"]:
@@ -164,7 +168,9 @@ class BFRegTask(Task):
         ]
         decayed = {id(layer.weight) for layer in dense}
         groups.append({"params": [p for p in self.parameters() if id(p) not in decayed]})
-        optimiser = torch.optim.AdamW(groups, lr=rate, weight_decay=0, fused=True)
+        optimiser = torch.optim.AdamW(
+            groups, lr=rate, weight_decay=decay if self.decay_all else 0, fused=True
+        )
         if not scaled:
             return optimiser
         steps = self.trainer.estimated_stepping_batches

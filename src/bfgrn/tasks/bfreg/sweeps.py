@@ -30,7 +30,7 @@ def summarise(jobs: pd.DataFrame, metric: str, higher_is_better: bool) -> Result
             part.tables[EDGES_FILE] = edges = pooled_edges([_read_edges(file) for file in files])
             part.verdict.append(
                 f"Of {len(edges):,} edges listed by any of {len(files)} seeds{where}, "
-                f"{(edges['frequency'] > 0.5).sum():,} are listed by most; edges{suffix}.tsv gives the frequencies."
+                f"{(edges['frequency'] > 0.5).sum():,} are listed by most: see edges{suffix}.tsv."
             )
         result.verdict += part.verdict
         result.figures |= part.figures
