@@ -42,7 +42,7 @@ EXAMPLES = """\
 
 # Paths and column names, which Hydra's grammar would refuse or retype (a,b.csv, ~/x, 2024_01).
 TEXT_KEY = re.compile(
-    r"out|run|system|pretrained|reference|prior\.(grn|ppi|pathways|aliases)|data\.(path|layer|\w+_key)"
+    r"out|run|system|pretrained|reference|task\.root|prior\.(grn|ppi|pathways|aliases)|data\.(path|layer|\w+_key)"
 )
 # These take a list or a number too, so they are text only when they name a file.
 MAYBE_FILE_KEY = re.compile(r"data\.genes|tissue\.edges")

@@ -7,6 +7,7 @@ CELL = "bfgrn_cell"
 GIVEN_LABEL = "bfgrn_given_label"
 CONDITION = "bfgrn_condition"
 KNOCKOUT = "bfgrn_knockout"
+PERTURBATION = "bfgrn_perturbation"
 GROUP = "bfgrn_group"
 GIVEN_SPLIT = "bfgrn_given_split"
 

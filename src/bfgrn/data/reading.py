@@ -115,7 +115,7 @@ def _from_table(
         roles = find_roles(table.columns, settings, extra, query)
     except BfgrnError as error:
         first_column = {plain_name(cell) for cell in table.iloc[:, 0]}
-        if first_column & {plain_name(key) for key in (settings.time_key, settings.label_key) if key}:
+        if first_column & {plain_name(key) for key in (settings.time_column, settings.label_key) if key}:
             raise BfgrnError(
                 f"{error} It is a row here: transpose the table, so that genes are columns."
             ) from None

@@ -22,6 +22,7 @@ SETTING_OF = {
     keys.GIVEN_LABEL: "label_key",
     keys.CONDITION: "condition_key",
     keys.KNOCKOUT: "knockout_key",
+    keys.PERTURBATION: "perturbation_key",
     keys.GROUP: "group_key",
     keys.GIVEN_SPLIT: "split_key",
 }

@@ -71,7 +71,9 @@ def describe_times(column: pd.Series) -> None:
 
 def require_times(adata: AnnData, settings: DataSettings) -> np.ndarray:
     """The time of every row, for a task that cannot do without; or the reason why there is none."""
-    column = find_column(settings.time_key, adata.obs.columns)
+    if not isinstance(settings.time_key, str) and len(settings.time_key) > 1:
+        raise BfgrnError("data.time_key lists several columns, which only task=topology reads. Name one.")
+    column = find_column(settings.time_column, adata.obs.columns)
     if keys.TIME in adata.obs:
         times = adata.obs[keys.TIME].to_numpy(dtype=float)
     elif column is not None:
@@ -79,10 +81,10 @@ def require_times(adata: AnnData, settings: DataSettings) -> np.ndarray:
     else:
         columns = [name for name in adata.obs.columns if name not in vars(keys).values()]
         raise BfgrnError(
-            f"This task needs times, but the data has no column '{settings.time_key}'. Name the column with "
-            f"data.time_key. {suggest(settings.time_key, [*columns, *adata.var_names[:200]])}"
+            f"This task needs times, but the data has no column '{settings.time_column}'. Name the column with "
+            f"data.time_key. {suggest(settings.time_column, [*columns, *adata.var_names[:200]])}"
         )
-    empty = {column or settings.time_key: np.isnan(times)}
+    empty = {column or settings.time_column: np.isnan(times)}
     for key, setting in ((keys.SERIES, settings.series_key), (keys.CELL, settings.cell_key)):
         if key in adata.obs:
             empty[str(setting)] = adata.obs[key].isna().to_numpy()
@@ -98,7 +100,7 @@ def require_times(adata: AnnData, settings: DataSettings) -> np.ndarray:
 
 def time_unit(adata: AnnData, settings: DataSettings) -> str:
     """The unit of the data's time labels, such as "days"; "" for plain numbers, or no times."""
-    column = find_column(settings.time_key, adata.obs.columns)
+    column = find_column(settings.time_column, adata.obs.columns)
     if column is None or keys.TIME not in adata.obs:
         return ""
     return _unit_of(adata.obs[column].unique())

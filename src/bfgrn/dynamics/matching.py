@@ -5,10 +5,11 @@ from anndata import AnnData
 
 from bfgrn import keys
 from bfgrn.data.roles import as_list
-from bfgrn.data.times import held_out_rows
+from bfgrn.data.scales import Scale
+from bfgrn.data.times import held_out_rows, time_unit
 from bfgrn.data.transform import Transform
 from bfgrn.dynamics.system import System
-from bfgrn.messages import BfgrnError, listed, suggest
+from bfgrn.messages import BfgrnError, listed, note, suggest
 from bfgrn.settings import DataSettings
 
 
@@ -28,7 +29,7 @@ def check_columns(adata: AnnData, system: System, settings: DataSettings) -> Non
         *columns,
         *as_list(settings.ignore),
         *as_list(settings.series_key),
-        settings.time_key,
+        settings.time_column,
         settings.cell_key,
     }
     if settings.genes is None and (
@@ -40,12 +41,23 @@ def check_columns(adata: AnnData, system: System, settings: DataSettings) -> Non
         )
 
 
-def transformed(adata: AnnData, settings: DataSettings) -> tuple[AnnData, Transform | None]:
-    """The user wrote the equations for these very numbers, so `auto` leaves them alone."""
-    if settings.transform in ("auto", "none"):
-        return adata, None
-    transform = Transform.choose(adata, settings.transform)
-    return transform.apply(adata), transform
+def transformed(adata: AnnData, system: System, settings: DataSettings) -> tuple[AnnData, Transform | None]:
+    """The user wrote the equations for these very numbers, so `auto` leaves them alone.
+
+    A system that was cut from a data set brings the transform for counts, and ignores that set's other genes.
+    """
+    method = settings.transform
+    if method == "auto":
+        method = system.transform if system.transform and Scale.of(adata).kind == "counts" else "none"
+    transform = None if method == "none" else Transform.choose(adata, method)
+    adata = transform.apply(adata) if transform else adata
+    if system.time_unit and (unit := time_unit(adata, settings)) not in ("", system.time_unit):
+        raise BfgrnError(f"The times are in {unit}, but the system's time_unit is {system.time_unit}. Convert them.")
+    is_known = np.isin(system.spelled(list(adata.var_names)), [*system.genes, *system.observables])
+    if system.transform and is_known.any() and not is_known.all():
+        note(f"Not in the system, and left out: {listed(adata.var_names[~is_known])}.")
+        adata = adata[:, is_known].copy()
+    return adata, transform
 
 
 def held_out(adata: AnnData, settings: DataSettings) -> np.ndarray:

@@ -35,6 +35,9 @@ class System:
     observables: dict[str, str] = field(default_factory=dict)
     initial: dict[str, str] = field(default_factory=dict)
     fates: tuple[str, ...] = ()  # two rival genes, after which states are named
+    # A system that was cut from a data set says how that was transformed, and in what unit its times were.
+    transform: str | None = None
+    time_unit: str | None = None
     dosed: tuple[str, ...] = ()  # genes whose production a dose multiplies; a dose of 0 is a knockout
 
     def __post_init__(self) -> None:

@@ -1,14 +1,15 @@
-"""Reading a system from a built-in name or a YAML file."""
+"""Reading a system from a built-in name, a YAML file or an edge list."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import yaml
 from pydantic import AllowInfNan, BeforeValidator
 
 from bfgrn.dynamics.system import System
 from bfgrn.dynamics.tissue import build_tissue
+from bfgrn.dynamics.wiring import is_edge_list, wired_system
 from bfgrn.messages import BfgrnError, suggest
 from bfgrn.settings import Settings, TissueSettings, changed, override
 from bfgrn.settings.base import Section
@@ -33,6 +34,8 @@ class _Entries(Section):
     fates: Names = ()
     observables: dict[str, str] = field(default_factory=dict)
     initial: dict[str, str] = field(default_factory=dict)
+    transform: Literal["none", "log1p", "lognorm"] | None = None
+    time_unit: str | None = None
 
 
 class _TextLoader(yaml.BaseLoader):
@@ -84,6 +87,8 @@ def read_system(name: str, tissue: TissueSettings | None = None) -> System:
         raise BfgrnError(
             f"system={name} is neither a file nor a built-in system. {suggest(name, _built_in())}"
         )
+    if is_edge_list(path):
+        return system_from(wired_system(path), path.parent, tissue)
     try:
         if path.stat().st_size > LARGEST_FILE:
             raise BfgrnError(f"it is larger than {LARGEST_FILE} bytes. Is it a data file?")

@@ -25,6 +25,7 @@ class Result:
     tables: dict[str, DataFrame] = field(default_factory=dict)  # by file name; the index is not written
     figures: dict[str, Callable[[], Figure]] = field(default_factory=dict)  # by title; drawn on demand
     arrays: dict[str, AnnData] = field(default_factory=dict)  # by file name, such as predictions.h5ad
+    texts: dict[str, str] = field(default_factory=dict)  # by file name, such as system.yaml
     findings: list[Finding] = field(default_factory=list)  # filled in by the command, from note and warn
 
     def __getattr__(self, name: str) -> Any:

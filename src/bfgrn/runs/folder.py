@@ -62,7 +62,7 @@ class RunFolder:
         config = self.provenance.to_yaml()
         metrics = {name: value for name, value in result.metrics.items() if math.isfinite(value)}
         texts = (config, json.dumps(metrics, indent=2), render_page(self.provenance.title, result, config))
-        for name, text in zip(ALWAYS_WRITTEN, texts, strict=True):
+        for name, text in (*zip(ALWAYS_WRITTEN, texts, strict=True), *result.texts.items()):
             (self.work / name).write_text(text, encoding="utf-8")
         for name, table in result.tables.items():
             write_table(table, self.work / name)

@@ -14,12 +14,13 @@ class DataSettings(Section):
 
     path: str | None = None
     example: Literal["pbmc68k_reduced"] | None = None
-    time_key: str = "time"
+    time_key: str | list[str] = "time"  # a list holds the pseudotime of each branch
     series_key: str | list[str] = "series"
     cell_key: str = "cell"
     label_key: str | None = None
     condition_key: str | None = None
     knockout_key: str | None = None
+    perturbation_key: str | None = None
     group_key: str | None = None
     split_key: str | None = None
     holdout_times: list[float | str] | None = None
@@ -31,6 +32,11 @@ class DataSettings(Section):
     exact_start: bool = False
     val_fraction: Fraction = 0.15
     test_fraction: Fraction = 0.2
+
+    @property
+    def time_column(self) -> str:
+        """`time_key`, or the first of a list."""
+        return self.time_key if isinstance(self.time_key, str) else next(iter(self.time_key), "")
 
 
 @dataclass(kw_only=True)
@@ -113,6 +119,7 @@ class Settings(Section):
     out: str | None = None
     run: str | None = None
     pretrained: str | None = None
+    reference: str | None = None
     times: list[float | str] | None = None
     density: bool = False  # predict with a flow: also give each cell's log-density
     resume: bool = False

@@ -34,8 +34,8 @@ class SnapshotData(FullBatch[SnapshotProblem]):
                 f"The system is a tissue of {system.cells} cells, but snapshots do not say which cells were neighbours. "
                 "Set tissue.cells=1, or use task=trajectory with tracked cells."
             )
+        adata, self.transform = transformed(adata, system, settings.data)
         check_columns(adata, system, settings.data)
-        adata, self.transform = transformed(adata, settings.data)
         times = require_times(adata, settings.data)
         populations = gather_populations(adata, times, system.inputs, held_out(adata, settings.data))
         self.replicate_count = populations.replicate_count

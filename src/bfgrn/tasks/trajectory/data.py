@@ -20,7 +20,7 @@ MOST_BYTES = 1.6e10
 
 class CourseData(FullBatch[Course]):
     def __init__(self, adata: AnnData, system: System, settings: Settings) -> None:
-        adata, self.transform = transformed(adata, settings.data)
+        adata, self.transform = transformed(adata, system, settings.data)
         self.tracks = tracks_of(adata, system, settings.data)
         self.is_held_out = held_out(adata, settings.data)
         values = self.tracks.values.copy()
