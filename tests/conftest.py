@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -35,3 +36,20 @@ def public_data():
     if "BFGRN_DATA" not in os.environ:
         pytest.skip("needs the public data sets: set BFGRN_DATA to the folder that holds them")
     return Path(os.environ["BFGRN_DATA"]).expanduser().resolve()
+
+
+@pytest.fixture
+def system_file(tmp_path):
+    """Write the text of a system file, and return its path."""
+
+    def write(text, name="system.yaml"):
+        (tmp_path / name).write_text(textwrap.dedent(text), encoding="utf-8")
+        return str(tmp_path / name)
+
+    return write
+
+
+@pytest.fixture
+def decay(system_file):
+    """A gene whose course has the closed form k/d + (x0 - k/d) exp(-d t)."""
+    return system_file("equations: {x: k - d * x}\nparameters: {k: 2, d: 0.5}\ninfer: [k, d]", "decay.yaml")

@@ -13,7 +13,11 @@ def _rates_and_sensitivities(flat, _, parameters):
     joint = flat.reshape(3, 4, 5)
     u, v, s = joint
     signal = s.mean(axis=0)
-    free_of_u, free_of_v, free_of_signal = 1 / (1 + u[:, :1] ** 2), 1 / (1 + v[:, :1] ** 2), 1 / (1 + signal[0] ** 2)
+    free_of_u, free_of_v, free_of_signal = (
+        1 / (1 + u[:, :1] ** 2),
+        1 / (1 + v[:, :1] ** 2),
+        1 / (1 + signal[0] ** 2),
+    )
     slope_u = -2 * u[:, :1] * free_of_u**2 * u
     change = np.empty_like(joint)
     change[0] = -2 * a_u * v[:, :1] * free_of_v**2 * v - 2 * a_us * signal[0] * free_of_signal**2 * signal
@@ -41,7 +45,10 @@ def fit(times, values, start, solver="odeint"):
         return last["joint"].reshape(-1, 3, 4, 5)[is_measured]
 
     found = least_squares(
-        lambda logs: solved(logs)[:, 0] - values[is_measured], np.log(start), lambda logs: solved(logs)[:, 1:], ftol=1e-6
+        lambda logs: solved(logs)[:, 0] - values[is_measured],
+        np.log(start),
+        lambda logs: solved(logs)[:, 1:],
+        ftol=1e-6,
     )
     return np.exp(found.x)
 

@@ -13,7 +13,7 @@ from bfgrn.report.result import Result
 from bfgrn.runs import commands
 from bfgrn.runs.fit import Fit
 from bfgrn.runs.inputs import Source
-from bfgrn.settings import Settings, resolve
+from bfgrn.settings import Settings, plain, resolve
 
 __all__ = ["Fit", "Result", "analyze", "check", "collect", "load", "predict", "simulate", "train"]
 
@@ -35,12 +35,12 @@ def train(task: str, source: Source | None = None, /, **settings: Any) -> Fit:
     --------
     >>> fit = bfgrn.train("trajectory", adata, system="stanoev", data={"exact_start": True})
     """
-    return commands.train(_settings(task=task, **settings), source)
+    return commands.train(*_training(task, source, settings))
 
 
 def check(task: str, source: Source | None = None, /, **settings: Any) -> Result:
     """Read and match what `train` would, and train nothing. The result's `findings` say what was assumed."""
-    return commands.check(_settings(task=task, **settings), source)
+    return commands.check(*_training(task, source, settings))
 
 
 def predict(run: str | os.PathLike, source: Source | None = None, /, **settings: Any) -> AnnData:
@@ -73,6 +73,15 @@ def load(path: str | os.PathLike) -> Fit:
     """Open a run folder, or the `model` folder inside one. No code is run from it."""
     show_messages()
     return Fit.load(path)
+
+
+def _training(task: Any, source: Source | None, settings: dict[str, Any]) -> tuple[Settings, Source | None]:
+    """The task's own keys may come as `task={...}` beside its name, and the data itself as `data=`."""
+    if isinstance(settings.get("data"), Source) and source is None:
+        source = settings.pop("data")
+    if isinstance(task, str):
+        task = {"name": task} | plain(settings.pop("task", {}))
+    return _settings(task=task, **settings), source
 
 
 def _settings(**values: Any) -> Settings:

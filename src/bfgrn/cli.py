@@ -45,9 +45,11 @@ TEXT_KEY = re.compile(
     r"out|run|system|pretrained|reference|task\.root|prior\.(grn|ppi|pathways|aliases)|data\.(path|layer|\w+_key)"
 )
 # These take a list or a number too, so they are text only when they name a file.
-MAYBE_FILE_KEY = re.compile(r"data\.genes|tissue\.edges")
+MAYBE_FILE_KEY = re.compile(r"data\.genes|task\.regulators|tissue\.edges")
 # Maps whose keys are the user's own names.
-OPEN_KEY = re.compile(r"(parameters|simulation\.\w+|task\.\w+)\..+|parameters|simulation\.\w+|task\.noise")
+OPEN_KEY = re.compile(
+    r"(parameters|simulation\.\w+|task\.\w+)\..+|parameters|simulation\.\w+|task\.(noise|decay)"
+)
 
 
 def main() -> None:

@@ -33,7 +33,9 @@ def analyze(circuit: Circuit, settings: Settings) -> Result:
     if low == high:
         raise BfgrnError(f"The range of {name} is the one value {low:g}. Give analysis.range=[low,high].")
 
-    continuation = Continuation(Field(_varying(circuit, name, values[name])), low, high)
+    continuation = Continuation(
+        Field(_varying(circuit, name, values[name]), np.array([[low], [high]])), low, high
+    )
     continuation.explore(settings.analysis.starts, settings.seed)
     field, special = continuation.field, sorted(continuation.special, key=lambda point: point.value)
     if not continuation.branches:

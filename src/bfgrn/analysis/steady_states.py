@@ -35,6 +35,8 @@ def analyze(circuit: Circuit, settings: Settings) -> Result:
             verdict.append(
                 f"The stable ones are: {listed(f'{count} × [{label}]' for label, count in kinds.items())}."
             )
+    if field.is_amount:
+        verdict.append("No gene can fall below 0 in this system, so negative states were not sought.")
     if not stable.any():
         verdict.append("With no stable state, the system oscillates or grows without limit.")
     return Result(

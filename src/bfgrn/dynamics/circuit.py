@@ -52,11 +52,10 @@ class Circuit:
         scale = np.where(late > 1e-7 * overall, late, np.where(overall > 0, overall, 1.0))
         return cls(system, start, inputs, (0.0, settings.end), scale)
 
-    def is_of_amounts(self) -> bool:
-        parameters = self.system.values()[None]
-        return bool((self.start.mean(axis=(0, 1)) >= 0).all()) and self.system.stays_positive(
-            parameters, self.inputs[0], self.scale
-        )
+    def is_of_amounts(self, parameters: np.ndarray) -> bool:
+        """Whether states start positive, bar noise, and stay so with each of `parameters` [n, P]."""
+        starts_positive = np.mean(self.start < -0.05 * self.scale) < 0.2
+        return bool(starts_positive and self.system.stays_positive(parameters, self.inputs[0], self.scale))
 
     def adjusted(self, settings: Settings) -> "Circuit":
         """A fitted circuit under one condition, with `parameters.*`, `tissue.*` and `simulation.inputs` applied.

@@ -18,13 +18,16 @@ MOST_STATES = 600  # genes times cells
 class Field:
     """A circuit's rates as a function of flat states [..., S], each gene in units of its size."""
 
-    def __init__(self, circuit: Circuit) -> None:
+    def __init__(self, circuit: Circuit, parameters: np.ndarray | None = None) -> None:
+        """`parameters` [n, P] are the values it will be used with, if not the circuit's own."""
         self.system, self.inputs = circuit.system, circuit.inputs[0]
         self.shape = circuit.start.shape[1:]
         self.scale = np.tile(circuit.scale, self.shape[0])
         self.is_absent = self.system.knocked_out(self.inputs).ravel()
         # Amounts cannot be negative, and the mirror images that even Hill terms have there mean nothing.
-        self.is_amount = circuit.is_of_amounts()
+        self.is_amount = circuit.is_of_amounts(
+            self.system.values()[None] if parameters is None else parameters
+        )
         if any(rate.has(TIME) for rate in self.system.rates.expressions):
             raise BfgrnError(
                 "The equations depend on t, so the system has no steady states. Write a constant in its place."

@@ -52,7 +52,9 @@ def transformed(adata: AnnData, system: System, settings: DataSettings) -> tuple
     transform = None if method == "none" else Transform.choose(adata, method)
     adata = transform.apply(adata) if transform else adata
     if system.time_unit and (unit := time_unit(adata, settings)) not in ("", system.time_unit):
-        raise BfgrnError(f"The times are in {unit}, but the system's time_unit is {system.time_unit}. Convert them.")
+        raise BfgrnError(
+            f"The times are in {unit}, but the system's time_unit is {system.time_unit}. Convert them."
+        )
     is_known = np.isin(system.spelled(list(adata.var_names)), [*system.genes, *system.observables])
     if system.transform and is_known.any() and not is_known.all():
         note(f"Not in the system, and left out: {listed(adata.var_names[~is_known])}.")

@@ -36,7 +36,9 @@ def spell(gene: str) -> str:
 
 def is_edge_list(path: Path) -> bool:
     """Goes by the suffix; but a system file may have been saved as .txt."""
-    return format_of(path) in EDGE_FORMATS and not re.search(rb"^equations\s*:", path.read_bytes(), re.MULTILINE)
+    return format_of(path) in EDGE_FORMATS and not re.search(
+        rb"^equations\s*:", path.read_bytes(), re.MULTILINE
+    )
 
 
 def wired_system(path: Path) -> dict[str, Any]:
@@ -44,7 +46,9 @@ def wired_system(path: Path) -> dict[str, Any]:
     edges = read_network(path)
     genes = list(dict.fromkeys(edges[["source", "target"]].to_numpy().ravel()))
     if not 0 < len(genes) <= MOST_GENES:
-        raise BfgrnError(f"{path} joins {len(genes):,} genes, and a system may have 1 to {MOST_GENES}. Keep one circuit.")
+        raise BfgrnError(
+            f"{path} joins {len(genes):,} genes, and a system may have 1 to {MOST_GENES}. Keep one circuit."
+        )
     if len(unsigned := edges[edges["sign"] == 0]):
         raise BfgrnError(
             f"These edges of {path} have no sign, or both: {listed(unsigned['source'] + ' → ' + unsigned['target'])}. "
@@ -63,5 +67,7 @@ def wired_system(path: Path) -> dict[str, Any]:
         basal = f"{values.add(0.05, 'b', gene)} + " if factors else ""
         production = " * ".join([values.add(3, "a", gene), *factors])
         equations[gene] = f"{basal}{production} - {values.add(1, 'd', gene)} * {spell(gene)}"
-    note(f"{path.name} makes a Hill system of {len(genes)} genes and {len(edges)} edges, with {len(values)} parameters.")
+    note(
+        f"{path.name} makes a Hill system of {len(genes)} genes and {len(edges)} edges, with {len(values)} parameters."
+    )
     return {"equations": equations, "parameters": dict(values), "infer": list(values)}

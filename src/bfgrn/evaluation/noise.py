@@ -13,7 +13,8 @@ ENOUGH_FREEDOM = 4  # an output with fewer degrees of freedom makes up the rest 
 
 @dataclass
 class Noise:
-    level: np.ndarray  # [O], standard deviations
+    level: np.ndarray  # [O], standard deviations, corrected for degrees of freedom
+    likeliest: np.ndarray  # [O], without that correction: these weigh the fit
     counts: np.ndarray  # [O], measured values
     freedom: np.ndarray  # [O], the counts less the share of the unknowns that each output pays for
     is_given: np.ndarray  # [O]
@@ -25,7 +26,9 @@ class Noise:
 
     def deviance(self, squares: np.ndarray) -> float:
         """-2 log likelihood of residuals with these sums of `squares`."""
-        return float(np.sum(squares / self.level**2 + self.counts * np.log(2 * np.pi * self.level**2)))
+        return float(
+            np.sum(squares / self.likeliest**2 + self.counts * np.log(2 * np.pi * self.likeliest**2))
+        )
 
 
 def estimate_noise(course: Course, solution: Solution, given: np.ndarray) -> Noise:
@@ -41,4 +44,9 @@ def estimate_noise(course: Course, solution: Solution, given: np.ndarray) -> Noi
         borrowed = np.maximum(ENOUGH_FREEDOM - freedom, 0)
         variance = (relative + borrowed * relative.sum() / max(freedom.sum(), 1)) / (freedom + borrowed)
         level = np.where(is_given, given, scale * np.maximum(np.sqrt(variance), FLOOR))
-    return Noise(level, counts, freedom, is_given)
+    likeliest = np.where(
+        is_given,
+        given,
+        np.maximum(level * np.sqrt((freedom + borrowed) / (counts + borrowed)), FLOOR * scale),
+    )
+    return Noise(level, likeliest, counts, freedom, is_given)

@@ -63,7 +63,7 @@ def polish(
 def _step(course: Course, solution: Solution, noise: Noise, radius: float) -> tuple[np.ndarray, float]:
     """The least damped step [N, D] within `radius`, and the fall in χ² that it promises."""
     count = len(solution.z)
-    bordered = solution.weighted(noise.level)
+    bordered = solution.weighted(noise.likeliest)
     information, gradient = bordered[:, :-1, :-1], bordered[:, :-1, -1]
     cells, genes = free_slots(course)
     shared = gradient[:, :count].sum(axis=0)

@@ -6,7 +6,7 @@ from numpy.polynomial import legendre
 from torch import Tensor, nn
 
 POINTS = 4  # collocation points in a window, and so its hidden units with the skip connection
-SLOPE = 0.8  # of the hidden units, over a window of length 1
+SLOPE = 0.2  # of the hidden units over a window; this gentle, they also reproduce low polynomials closely
 
 
 def radau_points(count: int) -> tuple[np.ndarray, np.ndarray]:

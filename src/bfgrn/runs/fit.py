@@ -73,5 +73,7 @@ class Fit(Result):
             unit = self.module.blueprint["time_unit"]
             check_unit(settings.times or [], unit)
             if adata is not None and time_unit(adata, settings.data):
-                check_unit(adata.obs[find_column(settings.data.time_column, adata.obs.columns)].unique(), unit)
+                check_unit(
+                    adata.obs[find_column(settings.data.time_column, adata.obs.columns)].unique(), unit
+                )
             return run.finish(self.module.apply_to(adata, settings))

@@ -80,6 +80,7 @@ def input_files(settings: Settings) -> list[Path]:
     """The existing files that the settings name. For a run folder, those of its model."""
     values = plain(settings)
     named = [values["data"]["path"], values["data"]["genes"], values["tissue"]["edges"]]
+    named.append((values["task"] or {}).get("regulators"))
     named += [
         *values["prior"].values(),
         *(values.get(key) for key in ("system", "run", "pretrained", "reference")),

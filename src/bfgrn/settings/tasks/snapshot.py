@@ -36,9 +36,9 @@ class PaperDensity(ModelSettings):
     pde_points: Count = 2500
     initial_points: Count = 500
     normalisation_points: Count = 400
-    learning_rate: Positive = 5e-3
+    learning_rate: Positive = 1e-3
     steps: Count = 500  # Adam steps in an epoch
-    epochs: ClassVar[int] = 20
+    epochs: ClassVar[int] = 10
 
 
 SPEC = TaskSpec(

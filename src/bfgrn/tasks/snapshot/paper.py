@@ -55,9 +55,7 @@ class PaperDensity(AdamSteps, SnapshotTask):
         self.fractions = torch.tensor(
             [(snapshot.time - cloud.times[0]) / self.sides[-1] for snapshot in snapshots]
         ).float()
-        self.bins = torch.cartesian_prod(*[(torch.arange(model.bins) + 0.5) / model.bins] * self.genes).view(
-            -1, self.genes
-        )
+        self.bins = _midpoints(model.bins, self.genes)
         for name, value in self._training_set(
             [snapshot.values for snapshot in snapshots], self.settings.seed
         ).items():
@@ -106,9 +104,9 @@ class PaperDensity(AdamSteps, SnapshotTask):
             np.histogramdd((cells - low) / sides, model.bins, [(0, 1)] * genes)[0].ravel() / len(cells)
             for cells in populations
         ]
-        pde, initial, spread = (
-            sobol.draw(n) for n in (model.pde_points, model.initial_points, model.normalisation_points)
-        )
+        pde, initial = sobol.draw(model.pde_points), sobol.draw(model.initial_points)
+        # A regular grid: at random points, the integral of a sharp peak is mostly chance.
+        spread = _midpoints(max(round(model.normalisation_points ** (1 / genes)), 1), genes)
         initial[:, -1] = 0
         # A fit may not know the true initial density, so the paper's normal one is fitted to the first snapshot.
         deviation = np.maximum(self.first.std(axis=0), 0.01 * sides)
@@ -128,7 +126,7 @@ class PaperDensity(AdamSteps, SnapshotTask):
             "pde_points": pde,
             "places": torch.tensor(self.corner + self.sides * pde.numpy()),
             "rate_units": torch.tensor(2 * REACH / self.sides),
-            "other_points": torch.cat([initial, at_each_time(self.bins), at_each_time(spread[:, :-1])]),
+            "other_points": torch.cat([initial, at_each_time(self.bins), at_each_time(spread)]),
             "initial_density": torch.tensor(start).float(),
             "histograms": torch.tensor(np.concatenate(counts) * len(self.bins) / self.volume).float(),
         }
@@ -154,3 +152,8 @@ class PaperDensity(AdamSteps, SnapshotTask):
             .square()
             .mean(),
         }
+
+
+def _midpoints(count: int, genes: int) -> Tensor:
+    """[count ** genes, genes]: the centres of a grid over the unit cube."""
+    return torch.cartesian_prod(*[(torch.arange(count) + 0.5) / count] * genes).view(-1, genes)

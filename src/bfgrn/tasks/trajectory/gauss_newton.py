@@ -56,7 +56,9 @@ class GaussNewtonPinn(TrajectoryTask):
         is_hidden = ~np.isin(course.system.genes, course.outputs) & course.is_free[:, None]
         levels = random.lognormal(0, 0.7, (count, 1, 1, 1, len(course.gene_scale)))
         levels[0] = 1
-        self.network.weights = torch.tensor(guess * np.where(is_hidden, levels, 1)).flatten(-2)
+        self.network.weights = self.first_weights = torch.tensor(
+            guess * np.where(is_hidden, levels, 1)
+        ).flatten(-2)
         self.output_weights = torch.tensor(1 / course.output_scale)
         self.schedule = list(ODE_WEIGHTS)
         self.is_held = torch.zeros_like(self.z, dtype=torch.bool)
@@ -161,14 +163,18 @@ class GaussNewtonPinn(TrajectoryTask):
         self.loss_before_probes, self.schedule = loss, list(PROBE_WEIGHTS)
         best, kept = self.z[0], slice(MOST_POLISHED)
         sides = torch.eye(len(best)).to(best)
-        sides = torch.cat([sides, -sides])[torch.randperm(2 * len(best))[:room]]
+        sides = torch.cat([sides, -sides])[torch.randperm(2 * len(best))].repeat(room, 1)[:room]
         # One that has run off has no slope left to come back by, so it is brought within reach.
-        rest = best.clamp(-PROBE_DISTANCE - 1, PROBE_DISTANCE + 1)
+        rest = best.clamp(-PROBE_DISTANCE - 1, PROBE_DISTANCE + 1).repeat(room, 1)
+        self.network.remesh(self.first_edges.to(best))
+        weights = self.network.weights[:1].repeat(room, 1, 1, 1)
+        # Where there is room for more than two probes a parameter, the others set out afresh.
+        fresh = slice(2 * len(best), None)
+        rest[fresh] = torch.randn(rest[fresh].shape).to(best)
+        weights[fresh] = self.first_weights.to(best)[torch.arange(room)[fresh] % len(self.first_weights)]
         probes = course.space.clip(torch.where(sides == 0, rest, PROBE_DISTANCE * sides))
         self.z, self.is_held = torch.cat([self.z[kept], probes]), torch.cat([self.is_held[kept], sides != 0])
-        self.network.remesh(self.first_edges.to(best))
-        weights = self.network.weights
-        self.network.weights = torch.cat([weights[kept], weights[:1].expand(len(probes), -1, -1, -1)])
+        self.network.weights = torch.cat([self.network.weights[kept], weights])
         return True
 
     def _weigh_outputs_by_noise(self) -> None:

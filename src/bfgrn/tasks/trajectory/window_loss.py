@@ -51,7 +51,9 @@ class WindowLoss:
             .median(-2, keepdim=True)
             .values
         )
-        self.relief = (STIFF / (decay * self.span[..., None, None])).clamp(1e-8, 1)  # [B, N, K, 1, S]
+        # But one that is fast and therefore scarce still passes on its whole flux, and gets no relief.
+        size = network.weights.abs().mean(2)[:, :, None, None].clamp(max=1)
+        self.relief = (STIFF / (decay * size * self.span[..., None, None])).clamp(1e-8, 1)  # [B, N, K, 1, S]
         is_kept_positive = course.never_negative.repeat(course.system.cells)
         self.floor_weights = (1 + ode_weight) ** 0.5 * point_weights[..., None] * is_kept_positive
 
@@ -72,13 +74,19 @@ class WindowLoss:
 
     def terms(self, weights: Tensor, z: Tensor) -> Tensor:
         """[B, 3]: the ODE, initial and data losses."""
+        ode, negative, initial, data = (
+            part.flatten(1).square().sum(1) for part in self.residuals(weights, z)
+        )
+        return torch.stack([ode + negative, initial, data], 1)
+
+    def residuals(self, weights: Tensor, z: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Those of the ODE, of unmeasured amounts that are negative, of the initial state and of the data."""
         windows = weights[:, :, self.window_nodes]
         at_points = windows[..., self.points, :]
         rates = self._values(self.course.system.rates, self.node_times[..., self.points], at_points, z)
         ode = self.relief * (self.slopes @ windows + self.rate_weights * rates)
-        ode = _squares(ode) + _squares(self.floor_weights * at_points.clamp(max=0))
-        initial = self._initial(weights, z)[..., -1]
-        return torch.stack([ode, _squares(initial), _squares(self.data_residuals(weights, z))], 1)
+        negative = self.floor_weights * at_points.clamp(max=0)
+        return ode, negative, self._initial(weights, z)[..., -1], self.data_residuals(weights, z)
 
     def data_residuals(self, weights: Tensor, z: Tensor) -> Tensor:
         """[B, N, K, slots, C·O], weighted."""
@@ -204,7 +212,3 @@ class WindowLoss:
     def _weigh(values: Tensor, weights: Tensor) -> Tensor:
         """An empty slot holds a state of zeros, at which an observable may have no value."""
         return torch.where(weights != 0, values * weights, 0)
-
-
-def _squares(residuals: Tensor) -> Tensor:
-    return residuals.flatten(1).square().sum(1)

@@ -1,0 +1,127 @@
+import numpy as np
+import pytest
+
+import bfgrn
+from bfgrn import BfgrnError
+
+
+def special_points(system, parameter, span, **settings):
+    table = bfgrn.analyze(
+        system, {"name": "bifurcation", "parameter": parameter, "range": span}, **settings
+    ).bifurcations
+    return list(table["kind"]), table["value"].to_numpy()
+
+
+@pytest.mark.parametrize(("cells", "states", "stable"), [(1, 1, 1), (2, 3, 2), (4, 27, 10)])
+def test_counts_of_steady_states(cells, states, stable):
+    result = bfgrn.analyze("stanoev", "steady_states", tissue={"cells": cells})
+    assert result.metrics == {"states": states, "stable": stable, "complete": 1}
+
+
+def test_values_and_labels_of_steady_states():
+    alone = bfgrn.analyze("stanoev", "steady_states", tissue={"cells": 1}).steady_states.iloc[0]
+    np.testing.assert_allclose(
+        list(alone[["u", "v", "s", "leading_eigenvalue"]]), [1.20971, 1.42080, 1.18811, -0.1523], atol=1e-4
+    )
+    assert alone["label"] == "mlp"
+    stable = bfgrn.analyze("stanoev", "steady_states").steady_states.query("stable")
+    assert stable["label"].value_counts().to_dict() == {"2 u-high, 2 v-high": 6, "1 u-high, 3 v-high": 4}
+    assert set(stable["u_0"].round(4)) == {0.8919, 2.0166, 1.0444, 2.1218}
+
+
+def test_steady_states_in_tiny_units_and_at_zero(system_file):
+    system = system_file("equations:\n  x: 2.5e-9 * activate(x / 1e-9, 2) - x")
+    table = bfgrn.analyze(
+        system, "steady_states", simulation={"initial_range": [0, 3e-9]}
+    ).steady_states.sort_values("x")
+    np.testing.assert_allclose(table["x"], [0, 0.5e-9, 2e-9], atol=1e-15)
+    assert list(table["stable"]) == [True, False, True]
+
+
+def test_folds_of_a_cubic(system_file):
+    kinds, values = special_points(
+        system_file("equations: {x: r + x - x^3}\nparameters: {r: 0}"), "r", [-1, 1]
+    )
+    assert kinds == ["fold", "fold"]
+    np.testing.assert_allclose(values, np.array([-2, 2]) / 27**0.5, atol=1e-6)
+
+
+def test_a_closed_branch_and_an_input_as_the_parameter(system_file):
+    system = system_file("equations: {x: 1 - (x - 3)^2 - (dose - 2)^2}\ninputs: [dose]\ninitial: {x: 3}")
+    kinds, values = special_points(system, "dose", [0, 4], simulation={"inputs": {"dose": 2}})
+    assert kinds == ["fold", "fold"]
+    np.testing.assert_allclose(values, [1, 3], atol=1e-6)
+
+
+def test_two_cells_along_a_u():
+    kinds, values = special_points("stanoev", "a_u", [2, 3], tissue={"cells": 2})
+    assert kinds == ["fold", "branch", "branch", "fold"]
+    np.testing.assert_allclose(values, [2.3286, 2.3560, 2.5304, 2.6912], atol=1e-4)
+
+
+def test_the_hopf_point_of_the_repressilator():
+    # The loop gain 3 x³ / (1 + x³) reaches 2 at x³ = 2, where a = x (1 + x³).
+    kinds, values = special_points("data/circuits/repressilator.yaml", "a", [1, 10])
+    assert kinds == ["hopf"] and values[0] == pytest.approx(3 * 2 ** (1 / 3), abs=1e-5)
+
+
+def test_cells_differentiate_only_if_they_communicate():
+    sizes = bfgrn.analyze(
+        "stanoev", {"name": "bifurcation", "parameter": "cells", "range": [1, 2], "starts": 64}
+    ).tissue_sizes
+    assert sizes.groupby("communication")["stable"].agg(list).to_dict() == {False: [1, 1], True: [1, 2]}
+
+
+@pytest.mark.parametrize("dose", [0, 0.3, 2])
+def test_a_dose_multiplies_production(system_file, dose):
+    system = system_file("equations: {x: 0.5 * (4 - x), y: 3 * x - y, z: 1 - z}")
+    effects = bfgrn.analyze(system, {"name": "knockout", "genes": ["x"], "dose": dose}).knockout
+    np.testing.assert_allclose(
+        effects[["before", "after"]].T, [[4, 12, 1], [4 * dose, 12 * dose, 1]], atol=1e-4
+    )
+
+
+def test_a_knockout_decides_the_fate():
+    fates = bfgrn.analyze("toggle", {"name": "knockout", "genes": ["v"]}).fates.set_index(
+        ["condition", "fate"]
+    )["fraction"]
+    assert fates["before", "u-high"] == pytest.approx(0.5, abs=0.1) and fates["after", "u-high"] == 1
+
+
+def test_bands_come_from_the_fit(decay):
+    fit = bfgrn.train("trajectory", system=decay, simulation={"noise": 0.2, "end": 20})
+    change = bfgrn.analyze(fit, {"name": "knockout", "genes": ["x"]}).knockout.iloc[0]
+    # The level k/d is about a mean over the 19 late times.
+    assert change["low"] < -4 < change["high"]
+    assert change["high"] - change["low"] == pytest.approx(4 * 0.2 / 19**0.5, rel=0.4)
+
+
+def test_design_finds_the_time_constant(system_file):
+    system = system_file(
+        "equations: {x: -d * x, idle: 0}\nparameters: {d: 0.1}\ninfer: [d]\ninitial: {x: 1, idle: 1}"
+    )
+    result = bfgrn.analyze(system, "design", simulation={"points": 51})
+    # dx/d(log d) = -d t exp(-d t) is largest at t = 1/d.
+    first, noise = result.design.iloc[0], 0.1 * np.sqrt(np.mean(np.exp(-0.2 * np.arange(51))))
+    assert (first["gene"], first["time"]) == ("x", 10)
+    assert first["d"] == pytest.approx(noise * np.e, rel=1e-3)
+    assert list(result.design_genes["genes"][:2]) == ["x", "idle"]
+
+
+@pytest.mark.parametrize(
+    ("text", "analysis", "cause"),
+    [
+        ("equations: {x: t - x}", "steady_states", "depend on t"),
+        ("equations: {x: y - x, y: x - y}", "steady_states", "continuum"),
+        ("equations: {x: -x}", {"name": "knockout", "genes": ["y"]}, "no gene of the system"),
+        ("equations: {x: 1 + x^2}", {"name": "knockout", "genes": ["x"]}, "blows up"),
+        (
+            "equations: {x: -ab * x}\nparameters: {ab: 1}",
+            {"name": "bifurcation", "parameter": "abc"},
+            "Did you mean 'ab'",
+        ),
+    ],
+)
+def test_bad_input_names_its_cause(system_file, text, analysis, cause):
+    with pytest.raises(BfgrnError, match=cause):
+        bfgrn.analyze(system_file(text), analysis)
