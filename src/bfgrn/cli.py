@@ -74,7 +74,10 @@ def _help() -> str:
         f"  {spec.task.name:<12}{spec.question}\n{'':14}model={'|'.join(model.name for model in spec.models)}"
         for spec in specs
     )
-    return f"usage: bfgrn COMMAND [-m] [key=value ...]\n\ncommands:\n{commands}\n\ntasks:\n{tasks}\n\nanalyses: {', '.join(ANALYSES)}\n\nexamples:\n{EXAMPLES}"
+    return (
+        f"usage: bfgrn COMMAND [-m] [key=value ...]\n\ncommands:\n{commands}\n\ntasks:\n{tasks}\n\n"
+        f"analyses: {', '.join(ANALYSES)}\n\nexamples:\n{EXAMPLES}"
+    )
 
 
 def _launch(command: str, arguments: list[str]) -> None:

@@ -55,7 +55,7 @@ def analyze(circuit: Circuit, settings: Settings) -> Result:
     if not continuation.is_complete:
         verdict.insert(
             0,
-            "Some branches were not found, or not followed to their end. Narrow analysis.range, or raise analysis.starts.",
+            "Some branches were missed or cut short. Narrow analysis.range, or raise analysis.starts.",
         )
     return Result(
         verdict,

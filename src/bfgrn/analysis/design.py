@@ -57,7 +57,8 @@ def analyze(circuit: Circuit, settings: Settings) -> Result:
     by_genes = by_genes.sort_values(["count", "mean_error"], ignore_index=True)
 
     # Greedy: each pick is the measurement that lowers the mean error most, given those before it.
-    single, picks = information.reshape(-1, len(names), len(names)), []
+    single = information.reshape(-1, len(names), len(names))
+    picks: list[int] = []
     for _ in range(min(settings.analysis.picks, len(single))):
         scores = errors(single[picks].sum(axis=0) + single).mean(axis=1)
         scores[picks] = np.inf
@@ -75,12 +76,13 @@ def analyze(circuit: Circuit, settings: Settings) -> Result:
         + (", added to the fitted data." if circuit.draws is not None else ".")
         + " They hold near the present values of the parameters.",
     ]
-    figures = {"What each measurement tells": partial(draw_information, information, outputs, times, names)}
     return Result(
         verdict,
         metrics={"mean_error": plan["mean_error"].iloc[-1]},
         tables={"design.csv": plan, "design_genes.csv": by_genes},
-        figures=figures,
+        figures={
+            "What each measurement tells": partial(draw_information, information, outputs, times, names)
+        },
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,8 +19,8 @@ FEWEST_CELLS = 5
 class Snapshot:
     time: float
     condition: int
-    values: np.ndarray  # [n, O]; a column is NaN in every cell or in none
-    replicates: np.ndarray  # [n], numbered from 0
+    values: Any  # [n, O], an array or a tensor; a column is NaN in every cell or in none
+    replicates: Any  # [n], numbered from 0
     is_held_out: bool = False
 
 

@@ -5,6 +5,7 @@ Each particle keeps its share of the probability, so the density is positive and
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -46,9 +47,7 @@ class Cloud:
     def unpack(self, z: Array) -> Unknowns:
         values, genes = self.space.values(z), len(self.gene_scale)
         ends = np.cumsum([0, len(self.system.infer), genes, genes, genes, len(self.outputs)]).tolist()
-        parameters, mean, spread, intrinsic, noise = (
-            values[..., a:b] for a, b in zip(ends, ends[1:], strict=False)
-        )
+        parameters, mean, spread, intrinsic, noise = (values[..., a:b] for a, b in pairwise(ends))
         return Unknowns(parameters, mean, spread, intrinsic * self.has_intrinsic_noise, noise)
 
     def start(self, unknowns: Unknowns, draws: Array) -> Array:

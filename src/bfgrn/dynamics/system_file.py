@@ -107,7 +107,8 @@ def system_from(content: Any, folder: Path = Path(), tissue: TissueSettings | No
     layout = entries.tissue
     if tissue and changed(tissue):
         layout, folder = _overridden(layout, tissue), Path() if tissue.edges else folder
-    return System(**vars(entries) | {"tissue": build_tissue(layout, folder) if changed(layout) else None})
+    built: dict[str, Any] = {"tissue": build_tissue(layout, folder) if changed(layout) else None}
+    return System(**vars(entries) | built)
 
 
 def _overridden(written: TissueSettings, given: TissueSettings) -> TissueSettings:

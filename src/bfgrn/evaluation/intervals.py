@@ -46,7 +46,7 @@ def parameter_table(
     }
     reasons: dict[str, str] = {}
     for reason, fails in tests.items():
-        for index in np.flatnonzero(fails):
+        for index in np.flatnonzero(fails).tolist():
             reasons.setdefault(names[index], reason)
     table = pd.DataFrame(
         {

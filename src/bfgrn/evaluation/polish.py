@@ -35,7 +35,8 @@ def polish(
     """Improve the parameters `z` [P] and the free values of `start` [N, C, G]. With no steps, only score them."""
     solution = linearise(course, z, _admissible(course, start))
     noise = estimate_noise(course, solution, given_noise)
-    radius, gains = WIDEST_STEP / 2, []
+    radius = WIDEST_STEP / 2
+    gains: list[float] = []
     for _ in range(steps):
         step, promised = _step(course, solution, noise, radius)
         length = np.abs(step).max(initial=0)

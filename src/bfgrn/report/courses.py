@@ -43,8 +43,9 @@ def draw_courses(
             xlabel=TIME_LABEL, ylabel=literal(name) + ("" if name in course.outputs else " (not measured)")
         )
     marks = [
-        Line2D([], [], color=GREY, marker=marker, linestyle=style)
-        for marker, style in (("o", ""), ("", "-"), ("", ":"))
+        Line2D([], [], color=GREY, marker="o", linestyle=""),
+        Line2D([], [], color=GREY),
+        Line2D([], [], color=GREY, linestyle=":"),
     ]
     title = f"a colour for each of {min(len(followed), MOST_LINES)} of {len(followed)} tracks"
     figure.legend(

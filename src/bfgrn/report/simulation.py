@@ -16,8 +16,8 @@ def describe_simulation(settings: Settings) -> Result:
     system, simulation = load_system(settings), settings.simulation
     adata = simulate(system, simulation, settings.seed)
     verdict = [
-        f"Simulated {simulation.series} series of {simulation.snapshot_cells or system.cells} cell(s) at {adata.obs['time'].nunique()} times, "
-        f"with measurement noise {simulation.noise:g}."
+        f"Simulated {simulation.series} series of {simulation.snapshot_cells or system.cells} cell(s) "
+        f"at {adata.obs['time'].nunique()} times, with measurement noise {simulation.noise:g}."
     ]
     if starts_exactly(simulation):
         verdict.append(

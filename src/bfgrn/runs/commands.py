@@ -14,8 +14,8 @@ from bfgrn.runs.fit import Fit
 from bfgrn.runs.folder import AlreadyFinished
 from bfgrn.runs.inputs import Source, choose_source
 from bfgrn.runs.running import running
-from bfgrn.tasks.saved import task_class
 from bfgrn.settings import DataSettings, Settings, changed
+from bfgrn.tasks.saved import task_class
 
 if TYPE_CHECKING:
     from pytorch_lightning import LightningDataModule
@@ -35,7 +35,7 @@ def train(settings: Settings, source: Source | None = None) -> Fit:
             from bfgrn.runs.tracking import tracker
             from bfgrn.runs.training import train_and_evaluate
 
-            work = run.folder and run.folder.work
+            work = run.folder.work if run.folder else None
             with tracker(settings, work) as logger:
                 module, result = train_and_evaluate(settings, *_prepare(settings, source), logger, work)
             fit = Fit(**vars(result), module=module, provenance=run.provenance)

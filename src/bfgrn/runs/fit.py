@@ -17,8 +17,8 @@ from bfgrn.report.result import Result
 from bfgrn.runs.folder import own_folder
 from bfgrn.runs.inputs import Provenance, Source, choose_source
 from bfgrn.runs.running import running
-from bfgrn.tasks.saved import load_model, save_model
 from bfgrn.settings import Settings, override, resolve
+from bfgrn.tasks.saved import load_model, save_model
 
 if TYPE_CHECKING:
     from bfgrn.tasks.base import Task

@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import yaml
 from anndata import AnnData
@@ -16,7 +16,7 @@ from bfgrn.data.reading import load_example
 from bfgrn.messages import BfgrnError
 from bfgrn.settings import Settings, plain
 
-Source = str | os.PathLike | DataFrame | AnnData
+Source: TypeAlias = str | os.PathLike | DataFrame | AnnData
 
 LIBRARIES = ("bfgrn", "torch", "pytorch-lightning", "anndata", "numpy", "scipy")
 # These say where and how a run is watched, and change none of its numbers.

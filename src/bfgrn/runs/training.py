@@ -20,9 +20,9 @@ from tqdm import tqdm
 from bfgrn.messages import BfgrnError
 from bfgrn.report.result import Result
 from bfgrn.runs.folder import CHECKPOINT
-from bfgrn.tasks.saved import task_class
 from bfgrn.settings import Settings
 from bfgrn.tasks.base import Task
+from bfgrn.tasks.saved import task_class
 
 
 def train_and_evaluate(

@@ -6,7 +6,7 @@ import os
 import pkgutil
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -65,12 +65,12 @@ def override(defaults: S, values: Mapping[str, Any], prefix: str = "") -> S:
         nested = isinstance(current[key], Section) and isinstance(value, Mapping)
         current[key] = override(current[key], value, f"{prefix}{key}.") if nested else value
     try:
-        return _adapter(type(defaults)).validate_python(current)
+        return _adapter(cast(type, type(defaults))).validate_python(current)
     except ValidationError as error:
         first = error.errors()[0]
-        key = first["loc"][0]
+        key = str(first["loc"][0])
         expected = first["msg"].replace("Input should", "it should")
-        raise BfgrnError(f"{prefix}{key}={current[str(key)]!r} is not valid: {expected}.") from None
+        raise BfgrnError(f"{prefix}{key}={current[key]!r} is not valid: {expected}.") from None
 
 
 def plain(value: Any) -> Any:

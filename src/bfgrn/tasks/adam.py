@@ -33,6 +33,6 @@ class AdamSteps(Task):
         optimiser.zero_grad()
         self.manual_backward(torch.stack([weight * term for weight, term in terms.values()]).sum())
         optimiser.step()
-        self.trainer.lr_scheduler_configs[0].scheduler.step()
+        self.lr_scheduler_step(self.trainer.lr_scheduler_configs[0].scheduler, None)
         self.z.data.copy_(self.space_of(problem).clip(self.z.data))
         self.track(**{name: term for name, (_, term) in terms.items()})

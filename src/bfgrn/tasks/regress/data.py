@@ -69,8 +69,8 @@ class RegressionData(LightningDataModule):
         self.low, self.high = np.array(list(ranges.values())).T
         spans = listed(f"{name} from {low:g} to {high:g}" for name, (low, high) in ranges.items())
         note(
-            f"Training on {settings.task.simulations} simulations with {spans}, noise {settings.simulation.noise:g} and "
-            f"initial states as in simulation.*. The network reads {self.width} values of each."
+            f"Training on {settings.task.simulations} simulations with {spans}, "
+            f"noise {settings.simulation.noise:g} and initial states as in simulation.*. The network reads {self.width} values of each."
         )
 
     def simulate_training_set(self) -> None:
@@ -88,7 +88,8 @@ class RegressionData(LightningDataModule):
         varied = np.repeat(np.arange(len(usual)), TEST_VALUES * TEST_REPEATS)
         parameters = np.tile(np.array(usual, dtype=float), (len(varied), 1))
         for index, (name, span) in enumerate(self.ranges.items()):
-            values = np.linspace(*self.settings.task.test_ranges.get(name, span), TEST_VALUES)
+            low, high = self.settings.task.test_ranges.get(name, span)
+            values = np.linspace(low, high, TEST_VALUES)
             parameters[varied == index, index] = np.repeat(values, TEST_REPEATS)
         return self.simulated(parameters, self.settings.seed + 1), parameters, varied
 

@@ -95,7 +95,7 @@ class RegressTask(Task):
         self.track(loss=loss)
 
     def on_train_epoch_end(self) -> None:
-        self.trainer.lr_scheduler_configs[0].scheduler.step()
+        self.lr_scheduler_step(self.trainer.lr_scheduler_configs[0].scheduler, None)
 
     @torch.no_grad()
     def evaluate(self, data: RegressionData) -> Result:
@@ -125,8 +125,8 @@ class RegressTask(Task):
                 error, flagged = errors[chosen].mean(), is_flagged[chosen].mean()
                 result.metrics |= {f"error_{side}": error, f"flagged_{side}": flagged}
                 result.verdict.append(
-                    f"On {chosen.sum()} test simulations {side} the training ranges, the mean error is {error:.1%} of a "
-                    f"range's width, and {flagged:.0%} are flagged as unfamiliar."
+                    f"On {chosen.sum()} test simulations {side} the training ranges, the mean error is "
+                    f"{error:.1%} of a range's width, and {flagged:.0%} are flagged as unfamiliar."
                 )
         result.tables["test_simulations.csv"] = table
         result.figures = {"Estimates against the truth": partial(draw_recovery, table, data.ranges)}
@@ -156,8 +156,8 @@ class RegressTask(Task):
         if not is_sound:
             table[["low", "high"]] = np.nan
         verdict = (
-            f"{is_flagged.sum()} of {len(obs)} series are unlike the training simulations, and their estimates mean nothing. "
-            "Widen task.ranges, set simulation.noise to that of the data, or use task=trajectory."
+            f"{is_flagged.sum()} of {len(obs)} series are unlike the training simulations, and their estimates "
+            "mean nothing. Widen task.ranges, match simulation.noise to the data, or use task=trajectory."
             if is_flagged.any()
             else f"All {len(obs)} series resemble the training simulations. The estimates hold only inside task.ranges."
         )

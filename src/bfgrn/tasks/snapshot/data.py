@@ -8,6 +8,7 @@ from anndata import AnnData
 from bfgrn.data.populations import Populations, Snapshot, gather_populations
 from bfgrn.data.times import require_times
 from bfgrn.dynamics.cloud import Cloud
+from bfgrn.dynamics.formula import Array
 from bfgrn.dynamics.matching import check_columns, held_out, transformed, with_knockouts
 from bfgrn.dynamics.scales import ParameterSpace, natural_scales
 from bfgrn.dynamics.system import System
@@ -23,16 +24,16 @@ MOST_SHAPE_CELLS = 4096
 class SnapshotProblem:
     cloud: Cloud
     snapshots: list[Snapshot]
-    is_fixed: np.ndarray  # [D], unknowns that this problem does not have
-    shapes: np.ndarray  # [n, G], standardised first cells, NaN for a gene that starts out normal
+    is_fixed: Array  # [D], unknowns that this problem does not have
+    shapes: Array  # [n, G], standardised first cells, NaN for a gene that starts out normal
 
 
 class SnapshotData(FullBatch[SnapshotProblem]):
     def __init__(self, adata: AnnData, system: System, settings: Settings) -> None:
         if system.cells > 1:
             raise BfgrnError(
-                f"The system is a tissue of {system.cells} cells, but snapshots do not say which cells were neighbours. "
-                "Set tissue.cells=1, or use task=trajectory with tracked cells."
+                f"The system is a tissue of {system.cells} cells, but snapshots do not say which cells "
+                "were neighbours. Set tissue.cells=1, or use task=trajectory with tracked cells."
             )
         adata, self.transform = transformed(adata, system, settings.data)
         check_columns(adata, system, settings.data)
@@ -100,7 +101,8 @@ def _build_problem(system: System, populations: Populations, settings: Settings)
     shapes = _shapes((starts - mean) / spread, is_exact, settings.seed)
     note(
         f"{sum(len(s.values) for s in snapshots):,} cells at {len(times)} times under {len(inputs)} condition(s), in "
-        f"{populations.replicate_count} replicate(s), measuring {listed(outputs)}. To estimate: {listed(system.infer, 20)}."
+        f"{populations.replicate_count} replicate(s), measuring {listed(outputs)}. "
+        f"To estimate: {listed(system.infer, 20)}."
     )
     note(
         f"The initial population is {'shaped like the first snapshot' if len(shapes) else 'taken to be normal'}."

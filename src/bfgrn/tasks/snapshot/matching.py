@@ -30,7 +30,7 @@ def normal_draws(count: int, genes: int, seed: int) -> Tensor:
 
 
 def initial_draws(shapes: Tensor, count: int, seed: int) -> Tensor:
-    """Standardised initial cells [count, G]: those of `shapes` [n, G] where it has values, and normal ones elsewhere."""
+    """Standardised initial cells [count, G]: from `shapes` [n, G], and normal where that is NaN."""
     draws = normal_draws(count, shapes.shape[1], seed).to(shapes)
     if not len(shapes):
         return draws
@@ -89,7 +89,7 @@ class Matching:
         return torch.cat(residuals, 1)
 
     def reweigh(self, seen: Tensor, noise: Tensor) -> None:
-        """Whiten with the first start's cloud. Data alone would bias the fit; the model alone would not resist outliers."""
+        """Whiten with the first start's cloud. Data alone would bias the fit, and it alone heed outliers too much."""
         generator = torch.Generator().manual_seed(0)
         for target in self.targets:
             particles = target.particles(seen)[0]
@@ -158,6 +158,6 @@ def _moments(cells: Tensor, blur: Tensor) -> Tensor:
     mean = cells.mean(-2)
     centred = cells - mean[..., None, :]
     covariance = centred.mT @ centred / cells.shape[-2]
-    above = torch.triu_indices(*covariance.shape[-2:], 1)
+    above = torch.triu_indices(cells.shape[-1], cells.shape[-1], 1)
     deviation = (covariance.diagonal(dim1=-2, dim2=-1) + blur).sqrt()
     return torch.cat([mean, deviation, covariance[..., above[0], above[1]] / cells.shape[-1]], -1)

@@ -41,8 +41,8 @@ class PaperDensity(AdamSteps, SnapshotTask):
             or snapshots[0].time != cloud.times[0]
         ):
             raise BfgrnError(
-                f"model=paper puts a grid over the genes, so it needs at most {MOST_GENES}, each measured in every cell "
-                "from the start, one condition and no intrinsic noise. Leave out model= for the default, which does not."
+                f"model=paper puts a grid over the genes, so it needs at most {MOST_GENES}, each measured in every "
+                "cell from the start, one condition and no intrinsic noise. The default model needs none of that."
             )
         self.z.data = torch.tensor(cloud.space.clip(cloud.space.centre)[: len(self.z)])
         low, high = (
@@ -87,13 +87,10 @@ class PaperDensity(AdamSteps, SnapshotTask):
         fitted.system = fitted.system.with_values(own)
         solved = fitted.moved(self.first, times[0], times, 0, np.random.default_rng(0))
         measured = [snapshot.values for snapshot in data.problem.snapshots]
-        with torch.no_grad():
-            result.metrics["test_loss"] = sum(
-                self._losses(problem, self._training_set(measured, self.settings.seed + 1)).values()
-            )
-            result.metrics["network_solver_mse"] = self._losses(problem, self._training_set(list(solved), 0))[
-                "data_loss"
-            ]
+        fresh = self._losses(problem, self._training_set(measured, self.settings.seed + 1))
+        result.metrics["test_loss"] = sum(term.item() for term in fresh.values())
+        against_solver = self._losses(problem, self._training_set(list(solved), 0))
+        result.metrics["network_solver_mse"] = against_solver["data_loss"].item()
         return result
 
     def _training_set(self, populations: list[np.ndarray], seed: int) -> dict[str, Tensor]:

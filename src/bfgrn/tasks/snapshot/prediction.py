@@ -78,7 +78,10 @@ def predict_cells(fitted: FittedPopulation, adata: AnnData | None, settings: Set
             fitted.values(names, fitted.moved(cells, origin, times, condition, random), times, condition)
         )
         levels = fitted.inputs[condition, 0]
-        columns = {"time": np.repeat(times, len(cells)), "cell": np.tile(numbers, len(times))}
+        columns: dict[str, object] = {
+            "time": np.repeat(times, len(cells)),
+            "cell": np.tile(numbers, len(times)),
+        }
         columns |= dict(zip(system.inputs, levels, strict=False))
         if system.dosed:
             columns["knockout"] = ",".join(np.array(system.genes)[system.knocked_out(levels)])

@@ -37,7 +37,7 @@ class CourseData(FullBatch[Course]):
 def tracks_of(adata: AnnData, system: System, settings: DataSettings) -> Tracks:
     check_columns(adata, system, settings)
     times = require_times(adata, settings)
-    tracks = gather_tracks(adata, times, system.tissue and system.tissue.cells, system.inputs)
+    tracks = gather_tracks(adata, times, system.cells if system.tissue else None, system.inputs)
     tracks.columns = system.spelled(tracks.columns)
     return tracks
 

@@ -156,7 +156,7 @@ class GaussNewtonPinn(TrajectoryTask):
         course, loss = self.loss.course, self.search.best.loss.min().item()
         room = min(3 * self.settings.model.starts, self.room - len(self.z))
         is_over = (self.is_unanimous and len(self.z) == 1) or not 1e-8 < loss < 0.99 * self.loss_before_probes
-        has_time = self.current_epoch + len(PROBE_WEIGHTS) < self.settings.trainer.max_epochs
+        has_time = self.current_epoch + len(PROBE_WEIGHTS) < (self.trainer.max_epochs or 0)
         if is_over or not has_time or room < 1 or self.settings.model.starts == 1:
             return False
         self.before_probes = self.z, self.network.weights, self.network.edges
