@@ -63,7 +63,7 @@ def show(title, runs):
             cells.append(f"{metric} {values.mean():.4f} ± {values.std():.4f}")
             if table is not first and metric in first and metric != "seconds":
                 cells[-1] += " ({:+.4f}, {:+.4f} to {:+.4f})".format(*paired_interval(values - first[metric]))
-        print(f"  {model:<34}" + "; ".join(cells), flush=True)
+        print(f"  {model:<38}" + "; ".join(cells), flush=True)
 
 
 def logistic_peers(values, obs, target):

@@ -67,7 +67,7 @@ def tuned_logistic(
 
     model = LogisticRegression(warm_start=True, max_iter=200)
     training, cell_weights = values[train], weights[labels[train]] / weights[labels[train]].mean()
-    best: tuple[float, np.ndarray] | None = None
+    fits: list[tuple[float, np.ndarray]] = []
     for strength in PENALTY_PATH if len(val) else (UNTUNED_PENALTY,):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # validation judges each fit as it stands
@@ -76,12 +76,13 @@ def tuned_logistic(
         table = np.r_[-table, table] / 2 if len(table) == 1 else table  # two classes come as one row
         logits = values[val] @ table[:, :-1].T + table[:, -1]
         factor, loss = fit_blend(logits[None], labels[val], weights) if len(val) else (1.0, 0.0)
-        if best is None or loss < best[0]:
-            best = loss, factor * table
-        elif loss > 1.03 * best[0]:
+        fits.append((loss, factor * table))
+        least = min(loss for loss, _ in fits)
+        if loss > 1.03 * least:
             break  # weaker penalties would only overfit more, and are the slowest to fit
-    assert best is not None
-    return best[1][:, :-1], best[1][:, -1]
+    # The strongest penalty that so few validation cells cannot tell from the best.
+    table = next(table for loss, table in fits if loss <= least * (1 + 0.5 / np.sqrt(len(val) + 1)))
+    return table[:, :-1], table[:, -1]
 
 
 def require_trees(names: list[str]) -> None:

@@ -93,7 +93,7 @@ class ImputeTask(BFRegTask):
         return (errors * hidden).sum() / hidden.sum().clamp(min=1)
 
     def on_fit_end(self) -> None:
-        """Set the number of factors and the blend on the validation rows, then fit the factors to those too."""
+        """Set the blend and the number of factors on validation rows, then fit the factors to those too."""
         super().on_fit_end()
         cells: Cells = self.trainer.datamodule.cells  # type: ignore[attr-defined]
         train, val = cells.split.train, at_most(cells.split.val, TUNING_CELLS)
