@@ -57,6 +57,9 @@ def parameter_table(
             "identified": [name not in reasons for name in names],
         }
     )
+    # A bound comes back from its logarithm a rounding error away, which could be outside it.
+    numbers = ["estimate", "low", "high"]
+    table[numbers] = table[numbers].map(lambda value: float(f"{value:.12g}"))
     return table, reasons
 
 

@@ -36,9 +36,9 @@ def solve_chain(
         ends, gains = _eliminate(chunk, chunk.shape[-1] - 2 * size - border, damping[..., None])
         inner_gains.append(gains)
         for form in ends.unbind(2):
-            form[..., :size, :size] += carried[..., :size, :size]
-            form[..., :size, -border:] += carried[..., :size, -border:]
-            form[..., -border:, -border:] += carried[..., -border:, -border:]
+            form[..., :size, :size].add_(carried[..., :size, :size])
+            form[..., :size, -border:].add_(carried[..., :size, -border:])
+            form[..., -border:, -border:].add_(carried[..., -border:, -border:])
             carried, gain = _eliminate(form, size, damping)
             left_gains.append(gain)
     reduced, last_gain = _eliminate(carried, size, damping)

@@ -47,7 +47,7 @@ def draw_courses(
         Line2D([], [], color=GREY),
         Line2D([], [], color=GREY, linestyle=":"),
     ]
-    title = f"a colour for each of {min(len(followed), MOST_LINES)} of {len(followed)} tracks"
+    title = f"{min(len(followed), MOST_LINES)} of {len(followed)} tracks, a colour each"
     figure.legend(
         marks,
         ["data", "solver", "network"],

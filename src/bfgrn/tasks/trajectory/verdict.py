@@ -56,6 +56,7 @@ def judge(data: CourseData, network: NetworkFit, estimates: list[Estimate], poli
     )
     network_curves = network.states(GRID)[0]
     gap = float(np.sqrt(np.mean(((network_curves - curves) / course.gene_scale) ** 2)))
+    is_unmoved = np.array_equal(solution.z, network.z[0])  # then the solver has run for the network too
     converged = best.converged if polished else gap < AGREES
     missed = missed_outputs(course, solution.predicted, noise)
 
@@ -103,7 +104,7 @@ def judge(data: CourseData, network: NetworkFit, estimates: list[Estimate], poli
         )
         / 2,
         "network_gap": gap,
-        **_network_measures(course, network, network_curves),
+        **_network_measures(course, network, network_curves, curves if is_unmoved else None),
     }
     fitted = fill_rows(data.adata, data.tracks, course, solution.states, parameters)
     result.tables |= {
@@ -126,7 +127,9 @@ def judge(data: CourseData, network: NetworkFit, estimates: list[Estimate], poli
     return result
 
 
-def _network_measures(course: Course, network: NetworkFit, curves: np.ndarray) -> dict[str, float]:
+def _network_measures(
+    course: Course, network: NetworkFit, curves: np.ndarray, solved: np.ndarray | None
+) -> dict[str, float]:
     """Two of the paper's measures (section 2.1.6), for the network's own estimates, in the user's units."""
     parameters, inputs, step = course.space.values(network.z[0]), course.inputs[:, None], 2e-4
     start = course.initial_state(parameters, curves[:, 0])[0]
@@ -144,8 +147,9 @@ def _network_measures(course: Course, network: NetworkFit, curves: np.ndarray) -
         "test_loss": sum(np.nanmean(term**2) for term in (ode, curves[:, 0] - start, seen - course.values))
     }
     with suppress(SolverError):
-        solved = solve_each(
-            course.system, course.at(GRID), start, parameters, course.inputs, course.gene_scale
-        )
+        if solved is None:
+            solved = solve_each(
+                course.system, course.at(GRID), start, parameters, course.inputs, course.gene_scale
+            )
         measures["network_solver_mse"] = np.mean((curves - solved) ** 2)
     return measures
