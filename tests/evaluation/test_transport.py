@@ -29,7 +29,7 @@ def test_w2_equals_the_best_assignment_in_any_unit(unit):
 
 def test_an_offset_costs_no_precision():
     a = (np.random.default_rng(0).normal(size=(30, 5)) + 1000).astype(np.float32)
-    assert wasserstein(a, a) == 0
+    assert wasserstein(a, a) == wasserstein(a, a, 2) == 0
 
 
 def test_a_plan_moves_every_cell_whole():

@@ -37,8 +37,10 @@ def couple(source: np.ndarray, target: np.ndarray, order: Order = 2) -> Coupling
             f"Cannot compare populations of {len(source):,} and {len(target):,} cells: each needs a cell, "
             f"and there may be at most {MOST_PAIRS:,} pairs. Subsample large populations."
         )
-    # SciPy subtracts before it squares, so data far from the origin loses no precision.
-    cost = cdist(source, target, "euclidean" if order == 1 else "sqeuclidean")
+    # In float64 and near the origin, or the squares below would swallow small distances.
+    centre = source.mean(0, dtype=np.float64)
+    source, target = source - centre, target - centre
+    cost = cdist(source, target) if order == 1 else ot.dist(source, target)
     if not np.isfinite(cost).all():
         raise BfgrnError(
             "Cannot compare populations with empty or infinite values. If they come from a model, it has "
@@ -55,7 +57,8 @@ def couple(source: np.ndarray, target: np.ndarray, order: Order = 2) -> Coupling
         )
     rows, columns = np.nonzero(plan)
     mass = plan[rows, columns]
-    return Coupling(rows, columns, mass, float(mass @ cost[rows, columns]) ** (1 / order))
+    lengths = np.linalg.norm(source[rows] - target[columns], axis=1)
+    return Coupling(rows, columns, mass, float(mass @ lengths**order) ** (1 / order))
 
 
 def wasserstein(source: np.ndarray, target: np.ndarray, order: Order = 1) -> float:

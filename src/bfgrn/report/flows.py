@@ -1,0 +1,89 @@
+"""How well a flow predicted the test cells, in words, a table and figures."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from bfgrn.data.populations import Snapshot
+from bfgrn.evaluation.flows import Comparison
+from bfgrn.report.populations import draw_populations
+from bfgrn.report.result import Result
+from bfgrn.report.style import colour, literal, panels
+
+PEERS = {
+    "previous_w1": "the cells left where they were",
+    "mean_path_w1": "the mean path without the network",
+    "interpolation_w1": "OT interpolation",
+}
+FAIR_SPREAD = (0.75, 1.33)
+LEAST_GAIN = 0.02  # of the distance of cells left where they were
+
+
+def describe_flow(comparisons: list[Comparison], conditions: list[str], unit: str) -> Result:
+    if not comparisons:
+        advice = "Hold out a time with data.holdout_times, or cells with data.test_fraction."
+        return Result(
+            [f"No later snapshot has test cells, so nothing says how good the flow is. {advice}"], False
+        )
+    table = pd.DataFrame(
+        {
+            "condition": conditions[c.condition],
+            "time": c.time,
+            "unseen_time": c.is_unseen,
+            "cells": len(c.points[0]),
+        }
+        | c.scores
+        for c in comparisons
+    )
+    # A baseline that only some snapshots have stays in the table: its mean would be over other snapshots.
+    metrics = table.iloc[:, 4:].dropna(axis=1).mean().to_dict()
+    components = comparisons[0].points[0].shape[1]
+    verdict = [
+        f"Cells moved from the neighbouring time lie at a Wasserstein distance of {metrics['w1']:.3f} from the "
+        f"test cells (W1 on {components} whitened principal components; split by {unit}; mean of "
+        f"{len(table)} snapshots), with {metrics['spread']:.2f} times their spread.",
+        "It is " + ", ".join(f"{metrics[key]:.3f} for {PEERS[key]}" for key in PEERS if key in metrics) + ".",
+    ]
+    if not table["unseen_time"].any():
+        verdict.append(
+            "Every test time was also trained on. To test the flow between snapshots, hold one out with "
+            "data.holdout_times."
+        )
+    verdict.append(
+        "Snapshots fix where the population goes, not which cell becomes which: paths are the shortest."
+    )
+    doubts = []
+    if metrics["w1"] > (1 - LEAST_GAIN) * metrics["previous_w1"]:
+        doubts.append(
+            "Do not rely on this flow: it predicts no better than leaving the cells where they were."
+        )
+    if not FAIR_SPREAD[0] < metrics["spread"] < FAIR_SPREAD[1]:
+        doubts.append(
+            f"Do not rely on the predicted spread: it is {metrics['spread']:.2f} times the measured."
+        )
+    snapshots = [
+        Snapshot(c.time, c.condition, c.points[0][:, :2], np.zeros(len(c.points[0])), c.is_unseen)
+        for c in comparisons
+    ]
+    moved = [c.points[1][:, :2] for c in comparisons]
+    figures = {
+        "Test cells, and cells moved to their time": partial(
+            draw_populations, ["PC 1", "PC 2"], snapshots, moved
+        ),
+        "Distance from the test cells": partial(_distances, table),
+    }
+    return Result(doubts + verdict, not doubts, metrics, {"snapshots.csv": table}, dict(figures))
+
+
+def _distances(table: pd.DataFrame) -> Figure:
+    groups = list(table.groupby("condition", sort=False))[:12]
+    figure, axes = panels(len(groups), size=(4.0, 3.0))
+    for (condition, rows), axis in zip(groups, axes, strict=True):
+        for index, (key, label) in enumerate(({"w1": "the flow"} | PEERS).items()):
+            if key in rows:
+                axis.plot(rows["time"], rows[key], "o-", color=colour(index), label=label)
+        axis.set(xlabel="time", ylabel="W1", ylim=(0, None), title=literal(condition) if groups[1:] else "")
+    axes[0].legend(frameon=False, fontsize=8)
+    return figure
