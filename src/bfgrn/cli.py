@@ -4,6 +4,7 @@ import gc
 import hashlib
 import os
 import re
+import signal
 import sys
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from bfgrn import __version__
 from bfgrn.messages import BfgrnError, log, show_messages, suggest
+from bfgrn.runs.launcher import launched_by
 from bfgrn.settings import Settings, changed, plain, resolve, task_names, task_spec
 from bfgrn.settings.analysis import ANALYSES
 
@@ -59,6 +61,8 @@ def main() -> None:
     elif {"-h", "--help"} & {command, *arguments}:
         print(_help())
     else:
+        # An exit unwinds, so the run is marked as stopped and the workers of a sweep are ended.
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         try:
             _launch(command, arguments)
         except (BfgrnError, HydraException, OmegaConfBaseException) as error:
@@ -117,7 +121,7 @@ def _job(command: str, config: DictConfig) -> None:
         if command == "collect" and "out" not in overridden:
             settings.out, settings.overwrite = f"{settings.run}/summary", True
         if in_sweep:
-            settings.out, settings.resume = str(_job_folder(config)), True
+            _make_job(settings, config)
         _run(command, settings)
     except BfgrnError as error:
         if not in_sweep:
@@ -125,6 +129,15 @@ def _job(command: str, config: DictConfig) -> None:
         log.error("This job failed: %s", error)
         _record_failure(_job_folder(config), error)
         raise  # an exit would end the other jobs too
+
+
+def _make_job(settings: Settings, config: DictConfig) -> None:
+    """Give a job of a sweep its own folder, in which it is continued or skipped if it ran before."""
+    if launched_by(settings.trainer):
+        raise BfgrnError("A sweep starts each job's processes itself. Run it as one task, without torchrun.")
+    folder = _job_folder(config)
+    settings.logger.group = settings.logger.group or folder.absolute().parent.name
+    settings.out, settings.resume = str(folder), True
 
 
 def _run(command: str, settings: Settings) -> None:
@@ -213,6 +226,8 @@ def _explain(error: Exception) -> str:
     text = str(error)
     if isinstance(error, MissingConfigException) and error.missing_cfg_file:
         group, _, name = error.missing_cfg_file.rpartition("/")
+        if extra := re.fullmatch(r"hydra/launcher/(joblib|submitit).*", error.missing_cfg_file):
+            return f"The {extra[1]} launcher is not installed. Run: pip install 'bfgrn[{extra[1]}]'"
         choices = [option for option in error.options or [] if option not in ("none", "default")]
         return f"There is no {group or 'config'} '{name}'. {suggest(name, choices)}"
     if unknown := re.match(r"Could not override '([^']+)'", text):

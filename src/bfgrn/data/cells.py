@@ -12,6 +12,7 @@ from torch import Tensor
 
 from bfgrn.data.matrices import Matrix, blocks, stored
 from bfgrn.data.splits import Split
+from bfgrn.messages import BfgrnError
 
 LEAST_EPOCH = 512  # cells; a smaller set is passed over more than once, so that an epoch has several steps
 MOST_VALIDATION = 2048  # cells scored after each epoch
@@ -80,11 +81,15 @@ class CellData(LightningDataModule):
 
     def train_dataloader(self) -> "_Batches":
         rows = self.cells.split.train
-        return _Batches(self, rows, min(max(len(rows), LEAST_EPOCH), self.epoch_size), shuffle=True)
+        count = min(max(len(rows), LEAST_EPOCH), self.epoch_size)
+        rank, ranks = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+        if (smallest := len(in_batches(np.arange(count), self.batch_size)[-1])) < ranks:
+            raise BfgrnError(f"{ranks} devices cannot share a batch of {smallest}. Raise model.batch_size.")
+        return _Batches(self, rows, count, shuffle=True, share=slice(rank, None, ranks))
 
     def val_dataloader(self) -> "_Batches | list":
         rows = at_most(self.cells.split.val, MOST_VALIDATION)
-        return _Batches(self, rows, len(rows), shuffle=False) if len(rows) else []
+        return _Batches(self, rows, len(rows), shuffle=False, share=slice(None)) if len(rows) else []
 
 
 @dataclass
@@ -93,6 +98,7 @@ class _Batches:
     rows: np.ndarray
     count: int  # cells in an epoch
     shuffle: bool
+    share: slice  # of each batch, for this device
 
     def __len__(self) -> int:
         return -(-self.count // self.data.batch_size)
@@ -102,5 +108,6 @@ class _Batches:
         if self.shuffle:
             passes = [torch.randperm(len(rows)) for _ in range(-(-self.count // len(rows)))]
             rows = rows[torch.cat(passes)[: self.count].numpy()]
-        for batch in in_batches(rows, self.data.batch_size):
+        for whole in in_batches(rows, self.data.batch_size):
+            batch = whole[self.share]
             yield dense_rows(self.data.cells.values, batch), torch.as_tensor(self.data.labels[batch])

@@ -4,21 +4,17 @@ from __future__ import annotations
 
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-from bfgrn.data.reading import read_data
-from bfgrn.data.times import time_unit
-from bfgrn.messages import BfgrnError, log, note
+from bfgrn.messages import BfgrnError, log
 from bfgrn.report.result import Result
 from bfgrn.runs.fit import Fit
 from bfgrn.runs.folder import AlreadyFinished
 from bfgrn.runs.inputs import Source, choose_source
+from bfgrn.runs.preparing import prepare
 from bfgrn.runs.running import running
-from bfgrn.settings import DataSettings, Settings, changed
+from bfgrn.runs.tracking import require_login, tracking
+from bfgrn.settings import Settings
 from bfgrn.tasks.saved import task_class
-
-if TYPE_CHECKING:
-    from pytorch_lightning import LightningDataModule
 
 
 def simulate(settings: Settings) -> Result:
@@ -29,16 +25,22 @@ def simulate(settings: Settings) -> Result:
 
 
 def train(settings: Settings, source: Source | None = None) -> Fit:
-    source = choose_source(settings, source)
-    try:
-        with running("train", settings, source) as run:
-            from bfgrn.runs.tracking import tracker
-            from bfgrn.runs.training import train_and_evaluate
+    require_login(settings.logger)
+    from bfgrn.runs.team import Team
+    from bfgrn.runs.training import follow, train_and_evaluate
 
+    source = choose_source(settings, source)
+    team = Team.of(settings, task_class(settings).mini_batch)
+    if team.rank:  # started by torchrun or srun; only rank 0 has a result
+        follow(settings, source, team)
+        raise SystemExit(0)
+    try:
+        with team, running("train", settings, source) as run:
             work = run.folder.work if run.folder else None
-            with tracker(settings, work) as logger:
-                module, result = train_and_evaluate(settings, *_prepare(settings, source), logger, work)
-            fit = Fit(**vars(result), module=module, provenance=run.provenance)
+            with tracking(settings, work) as tracker:
+                module, result = train_and_evaluate(settings, source, team, tracker, work)
+                fit = Fit(**vars(result), module=module, provenance=run.provenance)
+                tracker.conclude(fit)
             return run.finish(fit, fit.write_model)
     except AlreadyFinished:
         log.info("%s is already finished.", settings.out)
@@ -47,9 +49,10 @@ def train(settings: Settings, source: Source | None = None) -> Fit:
 
 def check(settings: Settings, source: Source | None = None) -> Result:
     settings.out = None
+    require_login(settings.logger)
     source = choose_source(settings, source)
     with running("check", settings) as run:
-        _prepare(settings, source)
+        prepare(settings, source)
         return run.finish(Result([f"The input is ready for task={settings.task.name}. Nothing was trained."]))
 
 
@@ -84,16 +87,3 @@ def collect(settings: Settings) -> Result:
     result = collect_jobs(Path(str(settings.run)).expanduser())
     with running("collect", settings) as run:
         return run.finish(result)
-
-
-def _prepare(settings: Settings, source: Source | None) -> tuple[LightningDataModule, dict[str, Any]]:
-    task = task_class(settings)
-    roles = settings.data
-    if source is None:
-        source, roles = task.simulate(settings), DataSettings(genes=roles.genes, ignore=roles.ignore)
-        roles.knockout_key = "knockout" if settings.simulation.knockout else None
-    elif changed(settings.simulation) and not task.always_simulates:
-        note("The simulation.* settings are not used, since data was given.")
-    adata = read_data(source, roles, extra_columns=task.extra_columns(settings))
-    data, blueprint = task.prepare(adata, settings)
-    return data, blueprint | {"time_unit": time_unit(adata, roles)}

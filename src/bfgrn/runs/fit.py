@@ -56,6 +56,8 @@ class Fit(Result):
         """The `predict` command: its whole result, written to `settings.out` if that is given."""
         import torch
 
+        from bfgrn.runs.team import accelerator_of
+
         trained = self.module.settings
         settings.task, settings.model = trained.task, trained.model
         settings.data = override(trained.data, TRAINING_ONLY | settings.given_data)
@@ -76,4 +78,5 @@ class Fit(Result):
                 check_unit(
                     adata.obs[find_column(settings.data.time_column, adata.obs.columns)].unique(), unit
                 )
-            return run.finish(self.module.apply_to(adata, settings))
+            with self.module.scoring_on(accelerator_of(settings.trainer)):
+                return run.finish(self.module.apply_to(adata, settings))

@@ -18,6 +18,7 @@ from bfgrn.runs.inputs import Provenance, input_files
 
 STATUS = "status.json"
 CHECKPOINT = "last.ckpt"
+WANDB = "wandb"
 ALWAYS_WRITTEN = ("config.yaml", "metrics.json", "report.html")
 
 
@@ -51,6 +52,7 @@ class RunFolder:
         self.path = path
         self.work = path / "unfinished"
         self.provenance = provenance
+        self.hash = provenance.hash  # as the command was given; a task may fill in settings later
         self.earlier = read_status(path)
         # Only what is really there: a name in the status file must not reach outside the folder.
         self.files = [entry.name for entry in path.iterdir() if entry.name in self.earlier.get("files", [])]
@@ -87,13 +89,17 @@ class RunFolder:
 
     def begin(self) -> None:
         settings = self.provenance.settings
-        is_same_run = self.earlier.get("hash") == self.provenance.hash
+        is_same_run = self.earlier.get("hash") == self.hash
         if self.earlier.get("status") == "finished" and not settings.overwrite:
             if settings.resume and is_same_run:
+                _remove(self.work)  # left by a process that was killed at the very end
                 raise AlreadyFinished
             raise BfgrnError(f"{self.path} holds a finished run. Choose another out=, or add overwrite=true.")
-        continues = bool(self.earlier) and (self.work / CHECKPOINT).is_file() and not settings.overwrite
-        if continues and not (settings.resume and is_same_run):
+        is_unfinished = (
+            self.earlier.get("status") in ("running", "failed") and (self.work / CHECKPOINT).is_file()
+        )
+        continues = is_unfinished and settings.resume and is_same_run
+        if is_unfinished and not continues and not settings.overwrite:
             choice = (
                 "Add resume=true to continue it"
                 if is_same_run
@@ -101,20 +107,25 @@ class RunFolder:
             )
             raise BfgrnError(f"{self.path} holds an unfinished run. {choice}; overwrite=true starts again.")
         self._refuse_to_clobber([*ALWAYS_WRITTEN, *([] if self.earlier else [self.work.name])])
+        if self.earlier and self.work.is_dir():
+            # Before the new hash is written, so that a kill never leaves it beside another run's checkpoint.
+            for entry in self.work.iterdir():
+                if not continues or entry.name not in (CHECKPOINT, WANDB):
+                    _remove(entry)
         self._write_status("running")
-        if not continues:
-            _remove(self.work)
-            self.work.mkdir()
+        self.work.mkdir(exist_ok=True)
 
     def fail(self, error: BaseException) -> None:
-        """Record the failure. A finished run that was to be replaced is still whole, and stays finished."""
-        was_finished = self.earlier.get("status") == "finished"
+        """Record the failure. After a mistake, a finished run that was to be replaced stays finished."""
+        is_stopped = isinstance(error, SystemExit | KeyboardInterrupt)
+        was_finished = self.earlier.get("status") == "finished" and not is_stopped
         if was_finished or not (self.work / CHECKPOINT).is_file():
             _remove(self.work)
         if was_finished:
             self._write_status(**self.earlier)
         else:
-            self._write_status("failed", error=str(error) or type(error).__name__)
+            reason = "it was stopped" if is_stopped else str(error) or type(error).__name__
+            self._write_status("failed", error=reason)
 
     def _refuse_to_clobber(self, names: list[str]) -> None:
         if foreign := [name for name in names if name not in self.files and (self.path / name).exists()]:
@@ -130,7 +141,7 @@ class RunFolder:
     def _write_status(self, status: str, **more: Any) -> None:
         origin = self.provenance
         record = {
-            "hash": origin.hash,
+            "hash": self.hash,
             "files": self.files,
             "command": origin.command,
             "settings": origin.essentials,

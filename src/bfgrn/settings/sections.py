@@ -87,7 +87,9 @@ class TrainerSettings(Section):
 
     max_epochs: Count | None = None
     accelerator: Literal["cpu", "gpu", "cuda", "auto"] = "cpu"
-    devices: Count = 1
+    devices: Count | Literal["auto"] = 1  # on each node
+    num_nodes: Count = 1
+    precision: Literal[32, "bf16-mixed"] = 32
     progress_bar: bool = True
 
 
@@ -97,7 +99,10 @@ class LoggerSettings(Section):
 
     name: Literal["csv", "wandb", "none"] = "csv"
     project: str = "bfgrn"
-    offline: bool = True
+    entity: str | None = None
+    group: str | None = None  # in a sweep, the name of its folder
+    offline: bool = False
+    log_model: bool = False
 
 
 @dataclass(kw_only=True)

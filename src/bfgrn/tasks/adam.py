@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from bfgrn.dynamics.scales import ParameterSpace
 from bfgrn.tasks.base import Task
+from bfgrn.tasks.circuit import traced
 
 
 class AdamSteps(Task):
@@ -21,6 +22,9 @@ class AdamSteps(Task):
     @abstractmethod
     def space_of(self, problem: Any) -> ParameterSpace:
         """The space that `z` lives in."""
+
+    def traces(self, data: Any) -> dict[str, float]:
+        return traced(self, self.space_of(data.problem), self.z)
 
     def configure_optimizers(self) -> Any:
         rate = self.settings.model.learning_rate

@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import torch
@@ -27,6 +29,8 @@ class Task(LightningModule, ABC):
 
     # False for fits that take seconds: they write no checkpoints, and resuming starts them again.
     resumable: ClassVar[bool] = True
+    # True where steps draw mini-batches, which several devices can share.
+    mini_batch: ClassVar[bool] = False
     # True where the training set is simulated even when the user gives data.
     always_simulates: ClassVar[bool] = False
     # Tables of the training result that are small enough to travel inside the saved model.
@@ -89,6 +93,19 @@ class Task(LightningModule, ABC):
         raise BfgrnError(
             f"A run of task={self.settings.task.name} holds no fitted equations to analyze. Give system=FILE."
         )
+
+    @contextmanager
+    def scoring_on(self, device: str) -> Iterator[None]:
+        """Hold a mini-batch model on `device`. Small fits are scored by solvers, on the CPU."""
+        self.to(device if self.mini_batch else "cpu")
+        try:
+            yield
+        finally:
+            self.cpu()
+
+    def traces(self, data: Any) -> dict[str, float]:
+        """The current estimate of each named parameter, which is recorded after every epoch."""
+        return {}
 
     def track(self, **values: torch.Tensor) -> None:
         """Record loss terms of a step. Their means are logged once an epoch, since `log` is slow."""

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from bfgrn.data.transform import Transform
 from bfgrn.dynamics.circuit import Circuit
+from bfgrn.dynamics.scales import ParameterSpace
 from bfgrn.dynamics.system import System
 from bfgrn.dynamics.system_file import load_system, system_from
 from bfgrn.messages import BfgrnError
@@ -86,3 +87,10 @@ class CircuitTask(Task):
             if name in state_dict:
                 buffer.resize_(state_dict[name].shape)
         return super().load_state_dict(state_dict, strict, assign)
+
+
+def traced(task: Task, space: ParameterSpace, z: Tensor) -> dict[str, float]:
+    """The parameters to infer at `z` [P], by name and in the user's units."""
+    names = task.blueprint["system"]["infer"]
+    values = space.first(len(names)).values(z.detach().cpu().numpy()[: len(names)])
+    return dict(zip(names, values.tolist(), strict=True))

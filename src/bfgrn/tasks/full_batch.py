@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from anndata import AnnData
 from pytorch_lightning import LightningDataModule
-from torch.utils.data import DataLoader
 
 Problem = TypeVar("Problem")
 
@@ -22,8 +21,8 @@ class FullBatch(LightningDataModule, Generic[Problem]):
         self.steps = steps
         self._copies: dict[torch.device, Problem] = {}
 
-    def train_dataloader(self) -> DataLoader:
-        return DataLoader(range(self.steps), batch_size=None)  # type: ignore[arg-type]
+    def train_dataloader(self) -> range:
+        return range(self.steps)
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Problem:
         if device not in self._copies:

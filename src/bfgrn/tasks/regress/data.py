@@ -109,7 +109,8 @@ class RegressionData(LightningDataModule):
     def train_dataloader(self) -> DataLoader:
         rows = TensorDataset(torch.tensor(self.features).float(), torch.tensor(self.targets).float())
         batches = BatchSampler(RandomSampler(rows), self.settings.model.batch_size, drop_last=False)
-        return DataLoader(rows, batch_size=None, sampler=batches)
+        # With torch's generator, the loader would draw from it in every epoch but the first of a resumed run.
+        return DataLoader(rows, batch_size=None, sampler=batches, generator=torch.Generator())
 
 
 def parameter_ranges(

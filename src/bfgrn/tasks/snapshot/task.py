@@ -11,7 +11,7 @@ from bfgrn.dynamics.simulation import simulate
 from bfgrn.dynamics.system_file import load_system
 from bfgrn.report.result import Result
 from bfgrn.settings import Settings, override, plain
-from bfgrn.tasks.circuit import CircuitTask
+from bfgrn.tasks.circuit import CircuitTask, traced
 from bfgrn.tasks.snapshot.data import SnapshotData, SnapshotProblem
 from bfgrn.tasks.snapshot.prediction import FittedPopulation, predict_cells
 from bfgrn.tasks.snapshot.search import CloudSearch
@@ -56,6 +56,10 @@ class SnapshotTask(CircuitTask):
         return data, blueprint | plain(
             {"outputs": cloud.outputs, "origin": cloud.times[0], "end": cloud.times[-1]}
         )
+
+    def traces(self, data: SnapshotData) -> dict[str, float]:
+        best = self.search.search.best
+        return traced(self, data.problem.cloud.space, best.z[best.loss.argmin()])
 
     def configure_optimizers(self) -> Any:
         return None

@@ -17,6 +17,7 @@ from bfgrn.nn.chain import solve_chain
 from bfgrn.nn.marquardt import Marquardt, Point
 from bfgrn.nn.windows import POINTS, WindowNetwork
 from bfgrn.settings import Settings
+from bfgrn.tasks.circuit import traced
 from bfgrn.tasks.trajectory.data import CourseData
 from bfgrn.tasks.trajectory.mesh import bytes_per_start, first_edges
 from bfgrn.tasks.trajectory.task import TrajectoryTask
@@ -64,6 +65,10 @@ class GaussNewtonPinn(TrajectoryTask):
         self.is_held = torch.zeros_like(self.z, dtype=torch.bool)
         self.is_unanimous = True
         self.loss_before_probes = torch.inf
+
+    def traces(self, data: CourseData) -> dict[str, float]:
+        best = self.search.best
+        return traced(self, data.problem.space, best.z[best.loss.argmin()])
 
     def configure_optimizers(self) -> None:
         return None

@@ -1,0 +1,3 @@
+# Every GPU of the machine; without one, two CPU processes.
+accelerator: auto
+devices: auto

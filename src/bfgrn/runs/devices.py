@@ -1,0 +1,101 @@
+"""How Lightning is set up for a team: its DDP strategy, synchronised batch norm and mixed precision."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.plugins import LayerSync
+from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.strategies import DDPStrategy
+from torch import Tensor, nn
+
+from bfgrn.messages import note, warn
+from bfgrn.nn.synced_norm import SyncedBatchNorm
+from bfgrn.runs.team import Team
+
+
+def trainer_options(team: Team, plugins: list[Any], callbacks: list[Callback]) -> dict[str, Any]:
+    """The arguments of `Trainer` that depend on the devices."""
+    options = {"accelerator": team.accelerator, "devices": team.devices, "num_nodes": team.nodes}
+    options |= {"plugins": [*plugins, _Environment(team)], "callbacks": callbacks}
+    if team.size == 1:
+        return options
+    return options | {
+        # The buffers are the graph, which never changes, and batch norms, which move alike on all ranks.
+        "strategy": _StartedRanks(find_unused_parameters=True, broadcast_buffers=False),
+        "use_distributed_sampler": False,  # it would repeat cells; the data modules take their own share
+        "plugins": [*plugins, _Environment(team), _SyncedNorms()],
+        "callbacks": [*callbacks, _RanksAgree()],
+    }
+
+
+@contextmanager
+def dense_layers_in_bfloat16(module: nn.Module) -> Iterator[None]:
+    """Only the plain dense layers: gates, norms and sums over edges need more than 8 bits of precision."""
+    layers = [layer for layer in module.modules() if type(layer) is nn.Linear]
+    for layer in layers:
+        layer.forward = partial(_in_bfloat16, layer)  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        for layer in layers:
+            del layer.forward
+
+
+def _in_bfloat16(layer: nn.Linear, values: Tensor) -> Tensor:
+    with torch.autocast(values.device.type, torch.bfloat16):
+        return nn.Linear.forward(layer, values).to(values.dtype)
+
+
+class _Environment(LightningEnvironment):
+    """Given even to one device, or Lightning would guess at a cluster and requeue the job itself."""
+
+    def __init__(self, team: Team) -> None:
+        super().__init__()
+        self.team = team
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+    def local_rank(self) -> int:
+        return self.team.rank % self.team.devices
+
+    def node_rank(self) -> int:
+        return self.team.rank // self.team.devices
+
+
+class _StartedRanks(DDPStrategy):
+    def _configure_launcher(self) -> None:
+        """None is needed, and Lightning's would refuse to work in a notebook."""
+
+
+class _SyncedNorms(LayerSync):
+    def apply(self, model: nn.Module) -> nn.Module:
+        return self._retyped(model, nn.BatchNorm1d, SyncedBatchNorm)
+
+    def revert(self, model: nn.Module) -> nn.Module:
+        return self._retyped(model, SyncedBatchNorm, nn.BatchNorm1d)
+
+    @staticmethod
+    def _retyped(model: nn.Module, old: type, new: type) -> nn.Module:
+        for layer in model.modules():
+            if type(layer) is old:
+                layer.__class__ = new
+        return model
+
+
+class _RanksAgree(Callback):
+    """Ranks with different software or hardware could drift apart without any error."""
+
+    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+        own = nn.utils.parameters_to_vector(module.parameters()).detach()
+        first = own.clone()
+        torch.distributed.broadcast(first, 0)
+        if trainer.strategy.reduce_boolean_decision(torch.equal(own, first)):
+            note(f"All {trainer.world_size} ranks ended with the same weights.")
+        else:
+            warn("The ranks ended with different weights. Check that every node has the same software.")

@@ -1,0 +1,28 @@
+"""From the settings to a task's data module: all that `check` does, and the start of `train`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from bfgrn.data.reading import read_data
+from bfgrn.data.times import time_unit
+from bfgrn.messages import note
+from bfgrn.runs.inputs import Source
+from bfgrn.settings import DataSettings, Settings, changed
+from bfgrn.tasks.saved import task_class
+
+if TYPE_CHECKING:
+    from pytorch_lightning import LightningDataModule
+
+
+def prepare(settings: Settings, source: Source | None) -> tuple[LightningDataModule, dict[str, Any]]:
+    task = task_class(settings)
+    roles = settings.data
+    if source is None:
+        source, roles = task.simulate(settings), DataSettings(genes=roles.genes, ignore=roles.ignore)
+        roles.knockout_key = "knockout" if settings.simulation.knockout else None
+    elif changed(settings.simulation) and not task.always_simulates:
+        note("The simulation.* settings are not used, since data was given.")
+    adata = read_data(source, roles, extra_columns=task.extra_columns(settings))
+    data, blueprint = task.prepare(adata, settings)
+    return data, blueprint | {"time_unit": time_unit(adata, roles)}
