@@ -77,7 +77,10 @@ def test_a_step_makes_no_tensor_on_another_device_and_reads_no_value():
 
 def test_pathway_activity_is_zero_at_the_mean_and_one_a_unit_above():
     backbone = Backbone(GENES, PRIOR, BFRegSettings()).eval()
-    activity = backbone.pathway_activity(torch.tensor([[1.0], [0.0]]).expand(2, GENES))
+    with backbone.pathway_activities() as found:
+        backbone(torch.tensor([[1.0], [0.0]]).expand(2, GENES))
+    backbone(torch.zeros(1, GENES))
+    (activity,) = found
     torch.testing.assert_close(activity, torch.tensor([[1.0], [0.0]]), atol=1e-4, rtol=0)
 
 

@@ -132,6 +132,11 @@ def test_labels_that_the_genes_do_not_explain_are_not_trusted():
     assert "chance" in found.verdict[0]
 
 
+def test_one_dominant_class_does_not_pass_for_chance():
+    adata = cells(900)
+    assert train(adata[(adata.obs["type"] == "T") | (np.arange(900) < 12)].copy()).trusted
+
+
 def test_training_without_held_out_cells_says_so():
     found = train(cells(), data={"val_fraction": 0, "test_fraction": 0})
     assert not found.trusted

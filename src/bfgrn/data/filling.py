@@ -30,6 +30,8 @@ class Gaps:
 
     def filled(self, estimates: np.ndarray) -> Matrix:
         """`matrix` with `estimates` [rows, `genes`] in its gaps."""
+        if not len(self.genes):
+            return self.matrix
         block = self.matrix[:, self._columns]
         block = block.toarray() if sparse.issparse(block) else block
         block[self.missing] = estimates[self.missing]

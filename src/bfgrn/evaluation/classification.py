@@ -59,23 +59,26 @@ def fit_blend(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> tu
 
 
 def tuned_logistic(
-    values: Matrix, labels: np.ndarray, train: np.ndarray, val: np.ndarray, weights: np.ndarray
+    inputs: np.ndarray, labels: np.ndarray, val_inputs: np.ndarray, val: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Logistic regression's weights [classes, genes] and biases; `val` sets penalty and temperature."""
+    """Logistic regression's weights [classes, genes] and biases.
+
+    `val` are the labels of `val_inputs`, which set the penalty and the temperature.
+    """
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 
-    model = LogisticRegression(warm_start=True, max_iter=200)
-    training, cell_weights = values[train], weights[labels[train]] / weights[labels[train]].mean()
+    model = LogisticRegression(warm_start=True, max_iter=200, tol=3e-4)
+    cell_weights = weights[labels] / weights[labels].mean()
     fits: list[tuple[float, np.ndarray]] = []
     for strength in PENALTY_PATH if len(val) else (UNTUNED_PENALTY,):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # validation judges each fit as it stands
-            model.set_params(C=strength / len(train)).fit(training, labels[train], cell_weights)
+            model.set_params(C=strength / len(labels)).fit(inputs, labels, cell_weights)
         table = np.c_[model.coef_, model.intercept_]
         table = np.r_[-table, table] / 2 if len(table) == 1 else table  # two classes come as one row
-        logits = values[val] @ table[:, :-1].T + table[:, -1]
-        factor, loss = fit_blend(logits[None], labels[val], weights) if len(val) else (1.0, 0.0)
+        logits = val_inputs @ table[:, :-1].T + table[:, -1]
+        factor, loss = fit_blend(logits[None], val, weights) if len(val) else (1.0, 0.0)
         fits.append((loss, factor * table))
         least = min(loss for loss, _ in fits)
         if loss > 1.03 * least:

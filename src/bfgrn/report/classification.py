@@ -53,6 +53,11 @@ def describe_test(predictions: AnnData, peers: dict[str, np.ndarray], unit: str)
     per_class = pd.DataFrame({"class": classes, "test_cells": counts.sum(1), "f1": class_f1(counts)})
     if len(weak := per_class["class"][per_class["f1"] < WEAK_F1]):
         result.verdict.append(f"Do not rely on these classes, whose F1 is under {WEAK_F1}: {listed(weak)}.")
+    if len(flags := predictions.obs[keys.UNFAMILIAR][predictions.obs[keys.GIVEN_LABEL].isna().to_numpy()]):
+        result.verdict.append(
+            f"{len(flags):,} cells had no label and now have one; {flags.sum():,} of them are unlike the "
+            f"training cells, and marked in obs['{keys.UNFAMILIAR}']."
+        )
     if _no_better_than_guessing(counts):
         result.trusted = False
         result.verdict.insert(
@@ -111,7 +116,8 @@ def _against_logistic(ours: np.ndarray, theirs: np.ndarray) -> str:
 
 
 def _no_better_than_guessing(counts: np.ndarray) -> bool:
-    """Whether the agreement is within three standard errors of that of labels drawn at the same rates."""
-    total = counts.sum()
-    chance = counts.sum(0) @ counts.sum(1) / total**2
-    return bool(counts.trace() / total <= chance + 3 * np.sqrt(chance * (1 - chance) / total))
+    """Whether the correct labels are within three standard deviations of those of shuffled predictions."""
+    given, predicted, total = counts.sum(1).astype(float), counts.sum(0), counts.sum()
+    pairs = given @ predicted
+    variance = pairs**2 / total + total * pairs - (given * predicted) @ (given + predicted)
+    return bool(counts.trace() <= pairs / total + 3 * np.sqrt(max(variance, 0) / (total * max(total - 1, 1))))

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import torch
 from anndata import AnnData
-from scipy import sparse
 from torch import Tensor
 from torch.nn import functional
 
@@ -20,7 +19,7 @@ from bfgrn.messages import BfgrnError, listed
 from bfgrn.report.classification import describe_labels, describe_test
 from bfgrn.report.result import Result
 from bfgrn.settings import Settings
-from bfgrn.tasks.bfreg.base import BFRegTask, network_input, spread_over_gaps
+from bfgrn.tasks.bfreg.base import BFRegTask, network_input, same_rows, spread_over_gaps
 from bfgrn.tasks.bfreg.edges import learned_edges
 from bfgrn.tasks.bfreg.inputs import prepare_cells, query_values
 
@@ -108,8 +107,7 @@ class ClassifyTask(BFRegTask):
 
     def evaluate(self, data: CellData) -> Result:
         cells, test = data.cells, data.cells.split.test
-        paths = self.over_rows(self._paths_of, cells.values)
-        predictions = self._predictions(cells.adata, cells.values, paths)
+        predictions, paths = self._predictions(cells.adata, cells.values)
         predictions.obs[keys.SPLIT] = pd.Categorical(cells.split.labels)
         peers = {"logistic": paths[test, 1].double().softmax(1).numpy()}
         if self.options.linear_path:
@@ -128,7 +126,7 @@ class ClassifyTask(BFRegTask):
     def apply_to(self, adata: AnnData | None, settings: Settings) -> Result:
         adata = self.require_data(adata)
         values = query_values(adata, self.blueprint)
-        return describe_labels(self._predictions(adata, values, self.over_rows(self._paths_of, values)))
+        return describe_labels(self._predictions(adata, values)[0])
 
     def _network(self, standardised: Tensor) -> Tensor:
         features = self.backbone(network_input(standardised))
@@ -138,9 +136,7 @@ class ClassifyTask(BFRegTask):
 
     def _paths(self, standardised: Tensor) -> Tensor:
         """The logits of the network and of the regression, [cells, 2, classes]."""
-        linear = functional.linear(
-            spread_over_gaps(standardised).nan_to_num(), self.linear_weight, self.linear_bias
-        )
+        linear = functional.linear(_linear_input(standardised), self.linear_weight, self.linear_bias)
         return torch.stack([self._network(standardised), linear], 1)
 
     def _paths_of(self, values: Tensor) -> Tensor:
@@ -155,18 +151,16 @@ class ClassifyTask(BFRegTask):
         return self.class_weights.double().cpu().numpy()
 
     def _fit_linear_path(self, cells: Cells, labels: np.ndarray) -> None:
-        offset = torch.zeros_like(self.mean)
-        if sparse.issparse(cells.values):  # it stays sparse: the bias takes up the genes' means
-            inputs, offset = cells.values @ sparse.diags(1 / self.scale.numpy()), self.mean / self.scale
-        else:
-            inputs = self.over_rows(
-                lambda x: spread_over_gaps(self.standardise(x)).nan_to_num(), cells.values
-            ).numpy()
+        def part(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            inputs = np.empty((len(rows), len(self.genes)), dtype=np.float32)
+            for batch in in_batches(np.arange(len(rows))):
+                inputs[batch] = _linear_input(self.standardise(dense_rows(cells.values, rows[batch]))).numpy()
+            return inputs, labels[rows]
+
         weight, bias = classification.tuned_logistic(
-            inputs, labels, cells.split.train, cells.split.val, self._weights()
+            *part(cells.split.train), *part(at_most(cells.split.val, CALIBRATION_CELLS)), self._weights()
         )
-        self.linear_weight[:] = torch.as_tensor(weight)
-        self.linear_bias[:] = torch.as_tensor(bias) + self.linear_weight @ offset
+        self.linear_weight[:], self.linear_bias[:] = torch.as_tensor(weight), torch.as_tensor(bias)
 
     def _fit_familiarity(self, cells: Cells, labels: np.ndarray) -> None:
         train = cells.split.train
@@ -184,7 +178,10 @@ class ClassifyTask(BFRegTask):
         ]
         self.familiarity.calibrate(torch.cat(measures), torch.as_tensor(labels[rows]))
 
-    def _predictions(self, adata: AnnData, values: Matrix, paths: Tensor) -> AnnData:
+    def _predictions(self, adata: AnnData, values: Matrix) -> tuple[AnnData, Tensor]:
+        """`predictions.h5ad`, and the logits of the two paths."""
+        predictions = same_rows(adata)
+        paths = self.predict_cells(self._paths_of, values, predictions)
         probabilities = (self.blend.cpu() @ paths).double().softmax(1)
         confidence, labels = probabilities.max(1)
         unfamiliar = torch.cat(
@@ -193,13 +190,12 @@ class ClassifyTask(BFRegTask):
                 for batch in in_batches(np.arange(len(labels)))
             ]
         )
-        predictions = self.annotated(adata, values)
         predictions.obs[keys.LABEL] = pd.Categorical.from_codes(labels.numpy(), self.classes)
         predictions.obs[keys.CONFIDENCE] = confidence.masked_fill(unfamiliar, 0).numpy()
         predictions.obs[keys.UNFAMILIAR] = unfamiliar.numpy()
         predictions.obsm[keys.PROBABILITIES] = probabilities.numpy()
         predictions.uns[keys.CLASSES] = self.classes
-        return predictions
+        return predictions, paths
 
     def _attributions(self, cells: Cells, labels: np.ndarray) -> dict[str, pd.DataFrame]:
         train, shares = cells.split.train, []
@@ -211,3 +207,7 @@ class ClassifyTask(BFRegTask):
         return attribution_tables(
             torch.stack(shares).cpu().numpy(), levels, self.classes, self.genes, self.prior
         )
+
+
+def _linear_input(standardised: Tensor) -> Tensor:
+    return spread_over_gaps(standardised).nan_to_num()

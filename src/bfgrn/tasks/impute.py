@@ -22,7 +22,7 @@ from bfgrn.nn.bfreg.factors import Factors
 from bfgrn.report.imputation import describe_errors, describe_filling
 from bfgrn.report.result import Result
 from bfgrn.settings import Settings
-from bfgrn.tasks.bfreg.base import BFRegTask, network_input
+from bfgrn.tasks.bfreg.base import BFRegTask, network_input, same_rows
 from bfgrn.tasks.bfreg.edges import learned_edges
 from bfgrn.tasks.bfreg.inputs import prepare_cells, query_values
 
@@ -201,11 +201,7 @@ class ImputeTask(BFRegTask):
             network, linear, _ = self._paths(batch)[..., gaps.genes].unbind(1)
             return linear.lerp(network, self.network_share)
 
-        filled = gaps.matrix
-        if len(gaps.genes):
-            filled = gaps.filled(
-                self.transform.invert(self.over_rows(expected, values).double().numpy(), adata)
-            )
-        predictions = self.annotated(adata, values, gaps.matrix, gaps.var)
-        predictions.layers[keys.IMPUTED] = filled
+        predictions = same_rows(adata, gaps.matrix, gaps.var)
+        estimates = self.predict_cells(expected, values, predictions).double().numpy()
+        predictions.layers[keys.IMPUTED] = gaps.filled(self.transform.invert(estimates, adata))
         return describe_filling(predictions, gaps, self.settings.task.dropouts)

@@ -1,5 +1,7 @@
 """The BFReg-NN backbone: from a cell's values, through genes, proteins and pathways, to features."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -52,6 +54,7 @@ class Backbone(Encoder):
     def __init__(self, genes: int, prior: Prior, settings: BFRegSettings, normalise: bool = True) -> None:
         super().__init__()
         levels = chosen_levels(settings, prior)
+        self.genes = genes
         self.embedding = Embedding(genes, settings.width, settings.gene_specific)
         self.graphs = nn.Sequential()
         if not settings.hierarchy:
@@ -84,17 +87,25 @@ class Backbone(Encoder):
     def forward(self, values: Tensor) -> Tensor:
         return self.features_of(self.states(values))
 
-    def pathway_activity(self, values: Tensor) -> Tensor:
-        """Each pathway's state as one number, [cells, pathways].
+    @contextmanager
+    def pathway_activities(self) -> Iterator[list[Tensor]]:
+        """Collect each pathway's state as one number, [cells, pathways], from every pass inside the block.
 
         It is 0 for a cell with every gene at its mean, and 1 for one with every gene a unit above it.
         """
-        references = values.new_tensor([[0.0], [1.0]]).expand(-1, values.shape[1])
-        states = self.states(torch.cat([references, values])).pathways
-        assert states is not None
-        shifts = states[..., 1:] - states[..., :1]
-        unit = shifts[..., :1]
-        return ((shifts[..., 1:] * unit).sum(1) / unit.square().sum(1).clamp(min=1e-6)).T
+        found: list[Tensor] = []
+        if self.pathway_level is None:
+            yield found
+            return
+        with torch.no_grad():
+            references = self.states(self.embedding.token.new_tensor([[0.0], [1.0]]).expand(-1, self.genes))
+        assert references.pathways is not None
+        origin, above = references.pathways.split(1, dim=2)
+        unit = (above - origin) / (above - origin).square().sum(1, keepdim=True).clamp(min=1e-6)
+        with self.pathway_level.register_forward_hook(
+            lambda _, __, states: found.append(((states[1] - origin) * unit).sum(1).T.cpu())
+        ):
+            yield found
 
     def learned_edges(self) -> EnhancedEdges | None:
         """The first hop, which reads the embedding itself, if it can learn edges."""

@@ -65,15 +65,19 @@ class _GatedSum(torch.autograd.Function):
 
 
 def _terms(logits: Tensor) -> Tensor:
-    """T_k(x) = cos(k arccos x): [genes, cells] → [cells, TERMS, genes]."""
-    angles = (logits.detach().T.contiguous() / LOGIT_BOUND).acos_()
-    return (torch.arange(TERMS).to(angles)[:, None] * angles[:, None]).cos_()
+    """T_0 = 1, T_1 = x, T_k = 2x T_(k−1) − T_(k−2): [genes, cells] → [cells, TERMS, genes]."""
+    terms = logits.new_empty(TERMS, *logits.shape[::-1])
+    term = terms.unbind()
+    term[0].fill_(1)
+    twice = 2 * term[1].copy_(logits.detach().T).div_(LOGIT_BOUND)
+    for k in range(2, TERMS):
+        torch.mul(twice, term[k - 1], out=term[k]).sub_(term[k - 2])
+    return terms.transpose(0, 1)
 
 
 def _pool(values: Tensor, terms: Tensor) -> Tensor:
     """Σ_j values_j T_k(x_j): [genes, width, cells] → [cells, width, TERMS]."""
-    by_cell = values.reshape(-1, values.shape[2]).T.contiguous().unflatten(1, values.shape[:2])
-    return (terms @ by_cell).mT
+    return values.permute(2, 1, 0).contiguous() @ terms.mT
 
 
 def _evaluate(series: Tensor, terms: Tensor) -> Tensor:

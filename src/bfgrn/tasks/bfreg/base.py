@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -37,6 +38,7 @@ class BFRegTask(Task):
     kept. Without validation batches it runs to the end and keeps the last.
     """
 
+    mini_batch = True
     higher_is_better: ClassVar[bool] = False  # of the first headline metric, by which priors are compared
     decay_all: ClassVar[bool] = False  # weight decay on every parameter, not on dense layers alone
     mean: Tensor
@@ -97,20 +99,17 @@ class BFRegTask(Task):
         batches = in_batches(np.arange(values.shape[0]) if rows is None else rows)
         return torch.cat([function(dense_rows(values, batch).to(self.device)).cpu() for batch in batches])
 
-    def annotated(
-        self, adata: AnnData, values: Matrix, matrix: Matrix = None, var: DataFrame | None = None
-    ) -> AnnData:
-        """The start of `predictions.h5ad`: the input's rows and, with a pathway level, their activities."""
-        with names_may_repeat():
-            predictions = AnnData(matrix, obs=adata.obs.copy(), var=var, obsm=dict(adata.obsm))
+    def predict_cells(
+        self, function: Callable[[Tensor], Tensor], values: Matrix, predictions: AnnData
+    ) -> Tensor:
+        """`over_rows` for a `function` with one backbone pass, whose pathway activities are kept."""
         backbone = self.backbone
-        if isinstance(backbone, Backbone) and backbone.pathway_level is not None:
-            activity = self.over_rows(
-                lambda batch: backbone.pathway_activity(network_input(self.standardise(batch))), values
-            )
-            predictions.obsm[keys.PATHWAY_ACTIVITY] = activity.numpy()
+        with backbone.pathway_activities() if isinstance(backbone, Backbone) else nullcontext([]) as found:
+            outputs = self.over_rows(function, values)
+        if found:
+            predictions.obsm[keys.PATHWAY_ACTIVITY] = torch.cat(found).numpy()
             predictions.uns[keys.PATHWAYS] = self.prior.pathway_names
-        return predictions
+        return outputs
 
     def require_data(self, adata: AnnData | None) -> AnnData:
         if adata is None:
@@ -124,6 +123,10 @@ class BFRegTask(Task):
         if self.frozen:
             self.backbone.eval()  # or its batch norms would still move
         return self
+
+    def setup(self, stage: str) -> None:
+        # A task that draws its batches inside the step draws this device's share.
+        self.options.batch_size = -(-self.settings.model.batch_size // self.trainer.world_size)
 
     def training_step(self, batch: Any, index: int) -> Tensor:
         loss = self.loss(batch)
@@ -179,6 +182,12 @@ class BFRegTask(Task):
             lambda step: min((step + 1) / WARM_UP_STEPS, (1 + math.cos(math.pi * step / steps)) / 2),
         )
         return [optimiser], [{"scheduler": schedule, "interval": "step"}]
+
+
+@names_may_repeat()
+def same_rows(adata: AnnData, matrix: Matrix = None, var: DataFrame | None = None) -> AnnData:
+    """The start of `predictions.h5ad`: the rows of `adata`, with their annotations."""
+    return AnnData(matrix, obs=adata.obs.copy(), var=var, obsm=dict(adata.obsm))
 
 
 def network_input(standardised: Tensor) -> Tensor:

@@ -120,7 +120,12 @@ def _note_levels(model: BFRegSettings, prior: Prior, has_network: bool) -> None:
 def _note_memory(cells: Cells, model: NetworkSettings) -> None:
     """Say roughly what training takes, and refuse what this machine cannot hold."""
     rows, genes = cells.values.shape
-    data = 2 * (stored(cells.adata.X).nbytes + 2 * stored(cells.values).nbytes)
+    # Sparse matrices have an index for each value, and a linear path is fitted to dense training rows.
+    data = (
+        4 * stored(cells.adata.X).nbytes
+        + 2 * stored(cells.values).nbytes
+        + 4 * len(cells.split.train) * genes
+    )
     weights = 6 * 4 * 2 * genes * model.width * model.head  # with gradients, Adam's moments and the best
     step = (
         genes
