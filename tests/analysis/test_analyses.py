@@ -65,6 +65,13 @@ def test_the_hopf_point_of_the_repressilator():
     assert kinds == ["hopf"] and values[0] == pytest.approx(3 * 2 ** (1 / 3), abs=1e-5)
 
 
+def test_neutral_cycles_give_no_hopf_points(system_file):
+    system = system_file(
+        "equations: {x: a * x - 0.4 * x * y, y: 0.1 * x * y - 0.4 * y}\nparameters: {a: 1.1}"
+    )
+    assert special_points(system, "a", [0.5, 1.5], simulation={"initial_range": [1, 5]})[0] == []
+
+
 def test_cells_differentiate_only_if_they_communicate():
     sizes = bfgrn.analyze(
         "stanoev", {"name": "bifurcation", "parameter": "cells", "range": [1, 2], "starts": 64}

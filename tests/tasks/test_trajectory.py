@@ -175,6 +175,9 @@ def test_held_out_times_do_not_reach_the_fit(decay):
 def test_prediction_at_new_times_and_from_new_starts(decay):
     fit = fit_to(table(noise=0), decay)
     np.testing.assert_allclose(fit.predict(times=[5, 30]).X.ravel(), course(np.array([5, 30])), rtol=1e-5)
+    np.testing.assert_allclose(
+        fit.predict(times=[5], parameters={"k": 7}).X.item(), course(5, k=7), rtol=1e-5
+    )
     query = pd.DataFrame({"time": [2, 0], "x": [np.nan, 9]})
     np.testing.assert_allclose(fit.predict(query).X.ravel(), [course(2, x0=9), 9], rtol=1e-5)
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from bfgrn.dynamics.equilibria import Field, find_equilibria
+from bfgrn.dynamics.equilibria import Field, fails_to_decay, find_equilibria
 from bfgrn.messages import progress
 
 LONGEST_STEP = 0.04
@@ -25,7 +25,7 @@ class SpecialPoint:
 @dataclass
 class Branch:
     points: np.ndarray  # [n, S + 1]: a scaled state, then the share of the way through the range
-    unstable: np.ndarray  # [n], eigenvalues with a positive real part
+    unstable: np.ndarray  # [n], how many directions do not decay
 
 
 class Continuation:
@@ -170,7 +170,7 @@ class Continuation:
         return None if tangent is None else tangent / np.linalg.norm(tangent)
 
     def _unstable(self, point: np.ndarray) -> int:
-        return int((np.linalg.eigvals(self._extended(point)[1][:, :-1]).real > 0).sum())
+        return int(fails_to_decay(np.linalg.eigvals(self._extended(point)[1][:, :-1])).sum())
 
 
 def _solve(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray | None:

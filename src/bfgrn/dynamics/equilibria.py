@@ -66,7 +66,7 @@ class Equilibria:
 
     @property
     def is_stable(self) -> np.ndarray:
-        return self.eigenvalues.real.max(axis=1) < 0
+        return ~fails_to_decay(self.eigenvalues).any(axis=1)
 
     @property
     def is_complete(self) -> bool:
@@ -103,6 +103,11 @@ def find_equilibria(
     result.states = result.states[np.lexsort(result.states.round(6).T[::-1])]
     result.eigenvalues = np.linalg.eigvals(np.nan_to_num(field.linearise(result.states, parameters)[1]))
     return result
+
+
+def fails_to_decay(eigenvalues: np.ndarray) -> np.ndarray:
+    """A neutral oscillation counts too, so that rounding does not decide its stability."""
+    return eigenvalues.real >= -1e-9 * np.abs(eigenvalues)
 
 
 def distinct(states: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from anndata import AnnData
 from torch import Tensor
 
 from bfgrn.dynamics.simulation import simulate
-from bfgrn.dynamics.system_file import load_system
+from bfgrn.dynamics.system_file import adjust, load_system
 from bfgrn.report.result import Result
 from bfgrn.settings import Settings, override, plain
 from bfgrn.tasks.circuit import CircuitTask, traced
@@ -115,7 +115,9 @@ class SnapshotTask(CircuitTask):
         )
 
     def apply_to(self, adata: AnnData | None, settings: Settings) -> Result:
-        return predict_cells(self.population(), None if adata is None else self.transformed(adata), settings)
+        fitted = self.population()
+        fitted.system = adjust(fitted.system, settings.parameters)
+        return predict_cells(fitted, None if adata is None else self.transformed(adata), settings)
 
     def _first_parameters(self, problem: SnapshotProblem) -> Tensor:
         space, count = self.trainer.datamodule.problem.cloud.space, len(problem.cloud.system.infer)  # type: ignore[attr-defined]

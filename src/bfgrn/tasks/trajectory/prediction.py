@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from bfgrn.data.matrices import names_may_repeat
 from bfgrn.data.times import parse_times
 from bfgrn.data.tracks import Tracks
 from bfgrn.dynamics.course import Course, build_course
@@ -77,6 +78,7 @@ def predict_courses(fitted: FittedSeries, adata: AnnData | None, settings: Setti
     return result
 
 
+@names_may_repeat()
 def fill_rows(
     adata: Any, tracks: Tracks, course: Course, states: np.ndarray, parameters: np.ndarray
 ) -> AnnData:

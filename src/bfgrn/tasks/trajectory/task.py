@@ -10,7 +10,7 @@ from anndata import AnnData
 from torch import Tensor
 
 from bfgrn.dynamics.simulation import simulate
-from bfgrn.dynamics.system_file import load_system
+from bfgrn.dynamics.system_file import adjust, load_system
 from bfgrn.evaluation.intervals import parameter_draws
 from bfgrn.report.result import Result
 from bfgrn.settings import Settings, plain
@@ -73,6 +73,9 @@ class TrajectoryTask(CircuitTask):
 
     def apply_to(self, adata: AnnData | None, settings: Settings) -> Result:
         circuit, labels = self.fitted_circuit(), pd.DataFrame(self.blueprint["labels"])
-        origins, system = np.array(self.blueprint["origins"]), circuit.system.replace(infer=())
+        origins, system = (
+            np.array(self.blueprint["origins"]),
+            adjust(circuit.system, settings.parameters).replace(infer=()),
+        )
         fitted = FittedSeries(system, labels, origins, circuit.start, circuit.inputs, circuit.scale)
         return predict_courses(fitted, None if adata is None else self.transformed(adata), settings)
