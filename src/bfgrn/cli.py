@@ -143,6 +143,7 @@ def _make_job(settings: Settings, config: DictConfig) -> None:
 def _run(command: str, settings: Settings) -> None:
     # Collecting garbage while the libraries load adds a fifth to the start-up time.
     gc.set_threshold(200_000)
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # advice on DDP options that users do not control
     from bfgrn.runs import commands
     from bfgrn.runs.folder import AlreadyFinished
 

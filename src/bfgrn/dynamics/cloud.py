@@ -76,5 +76,6 @@ class Cloud:
         return unknowns.parameters[:, None, None, None], self.inputs[:, None, None]
 
     def clock(self, states: Array) -> Array:
-        times = namespace(states).asarray(self.times, dtype=states.dtype, device=states.device)
+        xp = namespace(states)  # filled in place, since a copy from the host would make a GPU wait
+        times = xp.stack([xp.full((), time, dtype=states.dtype, device=states.device) for time in self.times])
         return times.reshape(-1, 1, 1, 1, 1)

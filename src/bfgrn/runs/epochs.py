@@ -69,6 +69,10 @@ class Epochs(Callback):
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         self.bar.close()
 
+    def on_exception(self, trainer: Trainer, module: LightningModule, error: BaseException) -> None:
+        if hasattr(self, "bar"):
+            self.bar.close()
+
     def on_fit_end(self, trainer: Trainer, module: LightningModule) -> None:
         seed(self.seed)  # a resumed run may get here without an epoch
 

@@ -99,7 +99,7 @@ class Team:
         stack.callback(torch.set_num_threads, threads := torch.get_num_threads())
         torch.set_num_threads(threads := max(1, threads // self.devices))
         program = [sys.executable, "-P", "-m", "bfgrn.runs.helper"]
-        environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
+        environment = os.environ | {"OMP_NUM_THREADS": str(threads), "TORCH_CPP_LOG_LEVEL": "ERROR"}
         self._helpers = [
             # In a session of its own, so that Ctrl-C reaches rank 0 alone.
             subprocess.Popen(program, stdin=subprocess.PIPE, env=environment, start_new_session=True)
@@ -138,10 +138,13 @@ class Team:
 
     @contextmanager
     def _group(self, store: Any) -> Iterator[None]:
-        if self.accelerator == "cuda":
-            torch.cuda.set_device(self.rank % self.devices)
-        backend = "nccl" if self.accelerator == "cuda" else "gloo"
-        distributed.init_process_group(backend, store=store, rank=self.rank, world_size=self.size)
+        gpu = torch.device("cuda", self.rank % self.devices) if self.accelerator == "cuda" else None
+        if gpu:
+            torch.cuda.set_device(gpu)
+        backend = "nccl" if gpu else "gloo"
+        distributed.init_process_group(
+            backend, store=store, rank=self.rank, world_size=self.size, device_id=gpu
+        )
         try:
             yield
         except RuntimeError as error:

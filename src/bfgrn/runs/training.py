@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import torch
@@ -11,6 +11,7 @@ from pytorch_lightning import Callback, LightningDataModule, Trainer
 from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
 from bfgrn.messages import log, note
+from bfgrn.nn.replay import replayed
 from bfgrn.report.result import Result
 from bfgrn.runs.checkpoints import LastCheckpoint, WholeFiles
 from bfgrn.runs.devices import dense_layers_in_bfloat16, trainer_options
@@ -76,8 +77,11 @@ def _fit(
         resumed = checkpoint if checkpoint and checkpoint.is_file() else None
         if resumed:
             note("Training continues from the last checkpoint.")
-        is_mixed = module.mini_batch and settings.trainer.precision == "bf16-mixed"
-        with dense_layers_in_bfloat16(module) if is_mixed else nullcontext():
+        with ExitStack() as stack:
+            if module.mini_batch and settings.trainer.precision == "bf16-mixed":
+                stack.enter_context(dense_layers_in_bfloat16(module))
+            if team.accelerator == "cuda" and team.size == 1:  # batch norms across ranks are not recorded
+                stack.enter_context(replayed(module))
             trainer.fit(module, datamodule=data, ckpt_path=resumed, weights_only=True)
     return module, data
 
@@ -93,6 +97,9 @@ def _quiet_lightning() -> Iterator[None]:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", category=PossibleUserWarning)
             warnings.filterwarnings("ignore", module="pytorch_lightning")
+            warnings.filterwarnings(
+                "ignore", "The AccumulateGrad node's stream"
+            )  # DDP's and CUDA graphs' own
             yield
     finally:
         for logger, level in zip(logs, levels, strict=True):

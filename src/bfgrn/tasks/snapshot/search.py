@@ -114,7 +114,7 @@ class CloudSearch:
 
     def jacobian(self, z: Tensor, residuals: Tensor) -> Tensor:
         """[B, free unknowns, R]. The same draws serve every nudge, so the differences are smooth."""
-        nudged = z[:, None] + NUDGE * torch.eye(z.shape[1]).to(z)[self.free]
+        nudged = z[:, None] + NUDGE * torch.eye(z.shape[1], dtype=z.dtype, device=z.device)[self.free]
         changed = self.residuals(nudged.flatten(0, 1)).unflatten(0, nudged.shape[:2])
         return ((changed - residuals[:, None]) / NUDGE).nan_to_num(0, 0, 0)
 

@@ -31,7 +31,7 @@ class WindowLoss:
         self.initial_weight = (1e3 * (1 + ode_weight) / shares) ** 0.5
 
         # The ODE term: ode_weight times the mean over series, states and time of (dx/dτ − span·f)².
-        self.points = [*range(POINTS - 1), POINTS]
+        self.points = torch.tensor([*range(POINTS - 1), POINTS], device=z.device)
         self.point_basis, slopes = network.basis(network.nodes[self.points])
         point_weights = (self.widths[:, None] * network.quadrature / shares).sqrt()  # [K, POINTS]
         self.slopes = ode_weight**0.5 * (point_weights / self.widths[:, None])[..., None] * slopes
