@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from bfgrn.data import matrices
+from bfgrn.data import matrices, streamed
 from bfgrn.data.genes import align, select_variable
 from bfgrn.messages import BfgrnError, collect_findings
 
@@ -56,7 +56,7 @@ def test_little_overlap_says_what_would_match():
 
 @pytest.mark.parametrize("storage", [np.array, sparse.csr_matrix])
 def test_variable_genes_are_judged_on_measured_values_of_the_given_rows(storage, monkeypatch):
-    monkeypatch.setattr(matrices, "BLOCK_VALUES", 50)
+    monkeypatch.setattr(streamed, "BLOCK_VALUES", 50)
     rng = np.random.default_rng(0)
     values = rng.poisson(rng.uniform(0.1, 9, 12), (40, 12)).astype(float)
     values[rng.random(values.shape) < 0.2] = np.nan

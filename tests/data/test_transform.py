@@ -5,7 +5,7 @@ import pytest
 from anndata import AnnData
 from scipy import sparse
 
-from bfgrn.data import matrices
+from bfgrn.data import streamed
 from bfgrn.data.reading import read_data
 from bfgrn.data.transform import Transform
 from bfgrn.messages import BfgrnError, collect_findings
@@ -34,7 +34,7 @@ def stored_transform(values, setting="auto"):
     [(COUNTS, lognorm(COUNTS)), (PANEL, np.log1p(PANEL)), (lognorm(PANEL),) * 2, (zscore(PANEL),) * 2],
 )
 def test_auto_transforms_counts_only_and_inverts(storage, values, expected, monkeypatch):
-    monkeypatch.setattr(matrices, "BLOCK_VALUES", 9000)
+    monkeypatch.setattr(streamed, "BLOCK_VALUES", 9000)
     adata = AnnData(storage(values))
     transform = stored_transform(storage(values))
     for result in (transform.apply(adata), transform.replay(adata)):

@@ -77,7 +77,8 @@ def test_a_step_makes_no_tensor_on_another_device_and_reads_no_value():
 
 def test_pathway_activity_is_zero_at_the_mean_and_one_a_unit_above():
     backbone = Backbone(GENES, PRIOR, BFRegSettings()).eval()
-    with backbone.pathway_activities() as found:
+    found = []
+    with backbone.pathway_activities(found.append):
         backbone(torch.tensor([[1.0], [0.0]]).expand(2, GENES))
     backbone(torch.zeros(1, GENES))
     (activity,) = found

@@ -1,34 +1,45 @@
-"""AnnData as people keep it (h5ad, 10x, views, backed, layers) to one matrix in memory."""
+"""AnnData as people keep it (h5ad, 10x, views, backed, layers) to one matrix, in memory or streamed."""
 
 import copy
+from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import anndata
+import h5py
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from anndata.io import read_elem, sparse_dataset
 from scipy import sparse
 
 from bfgrn.data.matrices import Matrix, stored
+from bfgrn.data.streamed import BLOCK_VALUES, Streamed, from_file
 from bfgrn.data.tables import find_column
 from bfgrn.messages import BfgrnError, listed, note, suggest, warn
 from bfgrn.settings import DataSettings
+
+MOST_IN_MEMORY = 50_000_000  # stored values; a larger matrix in a file is streamed
 
 
 def read_annotated(path: Path, settings: DataSettings, query: bool) -> AnnData:
     """An h5ad file, a 10x `.h5` file or a 10x matrix folder."""
     is_h5ad = path.suffix.lower() == ".h5ad"
     try:
-        adata = anndata.read_h5ad(path, backed="r") if is_h5ad else _read_10x(path)
+        adata, file = _open_h5ad(path) if is_h5ad else (_read_10x(path), None)
     except Exception as error:  # the readers raise every kind of error on a foreign or cut-off file
         kind = "an h5ad file" if is_h5ad else "a 10x matrix folder" if path.is_dir() else "a 10x .h5 file"
         raise BfgrnError(
             f"{path} cannot be read as {kind} ({str(error)[:200]}). Check that it is whole and of that kind."
         ) from None
-    try:
-        return extract(adata, settings, query, owned=True)
-    finally:
-        adata.file.close()
+    with ExitStack() as stack:
+        if file is not None:
+            stack.callback(file.close)
+        chosen = extract(adata, settings, query, owned=True)
+        if isinstance(chosen.X, Streamed):
+            stack.pop_all()  # the file closes with the last matrix that reads from it
+        return chosen
 
 
 def extract(adata: AnnData, settings: DataSettings, query: bool, owned: bool = False) -> AnnData:
@@ -47,12 +58,54 @@ def extract(adata: AnnData, settings: DataSettings, query: bool, owned: bool = F
         note(f"The values come from {layer}; data.layer could also choose {listed(others)}.")
     matrix = holder.X if layer not in set(adata.layers) else adata.layers[layer]
     return AnnData(
-        _in_memory(matrix, owned),
+        _streamed(matrix) if _streams(matrix, settings.stream) else _in_memory(matrix, owned),
         obs=adata.obs.rename(columns=str),
         var=_named_genes(holder.var, settings.gene_key, query),
         obsm={name: value.copy() for name, value in adata.obsm.items()},
         uns=copy.deepcopy(dict(adata.uns)),
     )
+
+
+def _open_h5ad(path: Path) -> tuple[AnnData, Any]:
+    """With every matrix left in the open file. anndata's own backed mode would load all layers."""
+    with ExitStack() as stack:
+        file = stack.enter_context(h5py.File(path, "r"))
+        if "encoding-type" not in file.attrs:  # written before anndata 0.8
+            adata = anndata.read_h5ad(path, backed="r")
+            return adata, adata.file
+        parts: dict[str, Any] = {name: read_elem(file[name]) for name in ("obs", "var")}
+        parts |= {name: read_elem(file[name]) for name in ("obsm", "uns") if name in file}
+        parts["layers"] = {name: _unread(layer) for name, layer in file.get("layers", {}).items()}
+        if "raw/X" in file:
+            parts["raw"] = {"X": _unread(file["raw/X"]), "var": read_elem(file["raw/var"])}
+        adata = AnnData(_unread(file["X"]) if "X" in file else None, **parts)
+        stack.pop_all()
+        return adata, file
+
+
+def _unread(element: h5py.Group | h5py.Dataset) -> Any:
+    return sparse_dataset(element) if isinstance(element, h5py.Group) else element
+
+
+def _values_in_file(matrix: Any) -> h5py.Dataset | None:
+    values = matrix.group["data"] if hasattr(matrix, "group") else matrix
+    return values if isinstance(values, h5py.Dataset) else None
+
+
+def _streams(matrix: Any, wanted: bool | None) -> bool:
+    values = _values_in_file(matrix)
+    return (
+        values is not None
+        and values.size > 0
+        and (values.size > MOST_IN_MEMORY if wanted is None else wanted)
+    )
+
+
+def _streamed(matrix: Any) -> Streamed:
+    values: Any = _values_in_file(matrix)
+    step = max(1, BLOCK_VALUES * len(values) // values.size)
+    dtype = _float_type(values.dtype, (values[start : start + step] for start in range(0, len(values), step)))
+    return from_file(matrix, values.size, lambda block: _tidy(block, True).astype(dtype, copy=False))
 
 
 def _has_x(adata: AnnData) -> bool:
@@ -83,16 +136,25 @@ def _read_10x(path: Path) -> AnnData:
 def _in_memory(matrix: Matrix, owned: bool) -> Matrix:
     if hasattr(matrix, "to_memory"):
         matrix, owned = matrix.to_memory(), True
+    matrix = _tidy(matrix, owned)
+    return matrix.astype(_float_type(matrix.dtype, [stored(matrix)]), copy=False)
+
+
+def _tidy(matrix: Matrix, owned: bool) -> Matrix:
     if sparse.issparse(matrix):
         matrix = sparse.csr_matrix(matrix, copy=not owned)
         matrix.sum_duplicates()
-    else:
-        matrix = np.array(matrix, order="C", copy=None if owned else True)
-    if matrix.dtype.kind not in "biuf":
-        raise BfgrnError(f"The matrix holds values of type {matrix.dtype}, where numbers were expected.")
-    if matrix.dtype in (np.float32, np.float64):
         return matrix
-    return matrix.astype(np.float32 if float(stored(matrix).max(initial=0)) <= 2**24 else np.float64)
+    return np.array(matrix, order="C", copy=None if owned else True)
+
+
+def _float_type(dtype: np.dtype, parts: Iterable[np.ndarray]) -> np.dtype:
+    """The smallest type that holds the values in `parts` exactly."""
+    if dtype.kind not in "biuf":
+        raise BfgrnError(f"The matrix holds values of type {dtype}, where numbers were expected.")
+    if dtype in (np.float32, np.float64):
+        return dtype
+    return np.dtype(np.float32 if all(float(part.max(initial=0)) <= 2**24 for part in parts) else np.float64)
 
 
 def _named_genes(var: pd.DataFrame, gene_key: str, query: bool) -> pd.DataFrame:

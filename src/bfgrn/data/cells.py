@@ -1,4 +1,4 @@
-"""Batches of cells from a matrix that may stay sparse."""
+"""Batches of cells from a matrix that may stay sparse, or on disk."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,8 +10,9 @@ from pytorch_lightning import LightningDataModule
 from scipy import sparse
 from torch import Tensor
 
-from bfgrn.data.matrices import Matrix, blocks, stored
+from bfgrn.data.matrices import Matrix, blocks, gap_count, stored_parts
 from bfgrn.data.splits import Split
+from bfgrn.data.streamed import kept, mapped
 from bfgrn.messages import BfgrnError
 
 LEAST_EPOCH = 512  # cells; a smaller set is passed over more than once, so that an epoch has several steps
@@ -34,15 +35,20 @@ def model_matrix(matrix: Matrix, columns: np.ndarray, zeros_missing: bool = Fals
 
     It is sparse if it is mostly zeros and has no gap, so results never depend on how the file stored it.
     """
-    values = matrix[:, np.maximum(columns, 0)].astype(np.float32, copy=False)
-    gaps = zeros_missing or (columns < 0).any() or np.isnan(stored(values)).any()
-    if not gaps and 2 * np.count_nonzero(stored(values)) < np.prod(values.shape):
-        return sparse.csr_matrix(values).sorted_indices()
-    values = values.toarray() if sparse.issparse(values) else np.ascontiguousarray(values)
-    values[:, columns < 0] = np.nan
-    if zeros_missing:
-        values[values == 0] = np.nan
-    return values
+    chosen = np.maximum(columns, 0)
+    values = kept(mapped(matrix, lambda block, _: block[:, chosen].astype(np.float32, copy=False)))
+    gaps = zeros_missing or (columns < 0).any() or gap_count(values)
+    if not gaps and 2 * sum(map(np.count_nonzero, stored_parts(values))) < np.prod(values.shape):
+        return mapped(values, lambda block, _: sparse.csr_matrix(block).sorted_indices())
+
+    def densify(block: Matrix, rows: np.ndarray) -> np.ndarray:
+        block = block.toarray() if sparse.issparse(block) else np.ascontiguousarray(block)
+        block[:, columns < 0] = np.nan
+        if zeros_missing:
+            block[block == 0] = np.nan
+        return block
+
+    return mapped(values, densify)
 
 
 def nonzero_counts(matrix: Matrix, rows: np.ndarray) -> np.ndarray:
@@ -65,6 +71,23 @@ def at_most(rows: np.ndarray, count: int) -> np.ndarray:
     return (
         rows if len(rows) <= count else np.sort(np.random.default_rng(0).choice(rows, count, replace=False))
     )
+
+
+class Collected:
+    """The results of batch after batch, for `count` cells, in one tensor on the CPU.
+
+    A list of small tensors would pin the freed memory between them, which for an atlas is many gigabytes.
+    """
+
+    def __init__(self, count: int) -> None:
+        self.count, self.filled = count, 0
+        self.values = torch.empty(0)
+
+    def append(self, part: Tensor) -> None:
+        if not self.filled:
+            self.values = torch.empty(self.count, *part.shape[1:], dtype=part.dtype)
+        self.values[self.filled : self.filled + len(part)] = part
+        self.filled += len(part)
 
 
 class CellData(LightningDataModule):

@@ -1,12 +1,15 @@
 """Put a model's values into the gaps of the user's matrix, leaving every other value as it was."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
 from bfgrn.data.genes import match_one_to_one
-from bfgrn.data.matrices import Matrix
+from bfgrn.data.matrices import Matrix, gaps_per_gene
+from bfgrn.data.streamed import kept, mapped
 
 
 class Gaps:
@@ -20,24 +23,31 @@ class Gaps:
         self.added = [gene for gene, column in zip(genes, columns, strict=True) if column < 0]
         columns[columns < 0] = adata.n_vars + np.arange(len(self.added))
         # The data, and after it an empty column for each gene that only the model has.
-        self.matrix = _joined(adata.X, np.full((adata.n_obs, len(self.added)), np.nan, dtype=adata.X.dtype))
+        self.matrix = mapped(
+            adata.X,
+            lambda block, rows: _joined(block, np.full((len(rows), len(self.added)), np.nan, block.dtype)),
+        )
         self.var = adata.var.reindex(pd.Index([*adata.var_names, *self.added], dtype=object))
 
-        missing = np.zeros((0, len(genes)), dtype=bool) if sparse.issparse(values) else np.isnan(values)
-        self.genes = np.setdiff1d(np.flatnonzero(missing.any(axis=0)), unknown)  # those with gaps to fill
-        self.missing = missing[:, self.genes]
-        self._columns = columns[self.genes]
+        missing = gaps_per_gene(values)
+        self.genes = np.setdiff1d(np.flatnonzero(missing), unknown)  # those with gaps to fill
+        self.count = int(missing[self.genes].sum())
+        self._columns, self._values = columns[self.genes], values
 
-    def filled(self, estimates: np.ndarray) -> Matrix:
-        """`matrix` with `estimates` [rows, `genes`] in its gaps."""
+    def filled(self, estimate: Callable[[np.ndarray], np.ndarray]) -> Matrix:
+        """`matrix` with estimates in its gaps. `estimate` takes row numbers and gives [rows, `genes`]."""
         if not len(self.genes):
             return self.matrix
-        block = self.matrix[:, self._columns]
-        block = block.toarray() if sparse.issparse(block) else block
-        block[self.missing] = estimates[self.missing]
         order = np.arange(self.matrix.shape[1])
         order[self._columns] = len(order) + np.arange(len(self._columns))
-        return _joined(self.matrix, block)[:, order]
+
+        def fill(matrix: Matrix, rows: np.ndarray) -> Matrix:
+            block, missing = matrix[:, self._columns], np.isnan(self._values[rows])[:, self.genes]
+            block = block.toarray() if sparse.issparse(block) else block
+            block[missing] = estimate(rows)[missing]
+            return _joined(matrix, block)[:, order]
+
+        return kept(mapped(self.matrix, fill))
 
 
 def _joined(matrix: Matrix, block: np.ndarray) -> Matrix:

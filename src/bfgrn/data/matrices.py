@@ -1,15 +1,13 @@
-"""Sums over dense and CSR matrices alike, a block of rows at a time, leaving out what was not measured."""
+"""Sums over dense, CSR and streamed matrices alike, a block of rows at a time, leaving out what was not measured."""
 
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-Matrix = Any  # a dense ndarray or a CSR matrix
-BLOCK_VALUES = 1 << 21
+from bfgrn.data.streamed import Matrix, Streamed, row_blocks
 
 
 @contextmanager
@@ -21,16 +19,38 @@ def names_may_repeat() -> Iterator[None]:
 
 
 def stored(matrix: Matrix) -> np.ndarray:
-    """The values that a matrix holds, as a view: all of a dense one, and the non-zeros of a sparse one."""
+    """The values of a matrix in memory, as a view: all of a dense one, and the non-zeros of a sparse one."""
     return matrix.data if sparse.issparse(matrix) else matrix
 
 
 def blocks(matrix: Matrix, rows: np.ndarray | None = None) -> Iterator[Matrix]:
     """Float64 copies of `rows` (indices or a mask), a few megabytes at a time."""
-    rows = np.arange(matrix.shape[0])[slice(None) if rows is None else rows]
-    step = max(1, BLOCK_VALUES * matrix.shape[0] // max(1, stored(matrix).size))
-    for start in range(0, len(rows), step):
-        yield matrix[rows[start : start + step]].astype(np.float64, copy=False)
+    return (matrix[block].astype(np.float64, copy=False) for block in row_blocks(matrix, rows))
+
+
+def stored_parts(matrix: Matrix) -> Iterator[np.ndarray]:
+    """`stored`, which of a streamed matrix comes a block at a time."""
+    parts = (matrix[rows] for rows in row_blocks(matrix)) if isinstance(matrix, Streamed) else [matrix]
+    return map(stored, parts)
+
+
+def is_sparse(matrix: Matrix) -> bool:
+    return matrix.is_sparse if isinstance(matrix, Streamed) else sparse.issparse(matrix)
+
+
+def gap_count(matrix: Matrix) -> int:
+    return sum(int(np.count_nonzero(np.isnan(values))) for values in stored_parts(matrix))
+
+
+def gaps_per_gene(matrix: Matrix, rows: np.ndarray | None = None) -> np.ndarray:
+    """Of a matrix from `model_matrix`, which is sparse only if it has no gap."""
+    none = np.zeros(matrix.shape[1], dtype=np.int64)
+    return none if is_sparse(matrix) else sum((np.isnan(b).sum(0) for b in blocks(matrix, rows)), none)
+
+
+def bytes_in_memory(matrix: Matrix) -> int:
+    """Of the stored values alone."""
+    return 0 if isinstance(matrix, Streamed) else stored(matrix).nbytes
 
 
 def sums(block: Matrix, axis: int) -> np.ndarray:

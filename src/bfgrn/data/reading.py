@@ -2,19 +2,20 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from scipy import sparse
 
 from bfgrn import keys
 from bfgrn.data.annotated import extract, read_annotated
 from bfgrn.data.frames import frame_to_anndata, tidy_frame
 from bfgrn.data.genes import check_names, explain_mismatch, match_names
-from bfgrn.data.matrices import gene_moments, names_may_repeat, position, row_sums, stored
+from bfgrn.data.matrices import gene_moments, is_sparse, names_may_repeat, position, row_sums, stored, sums
 from bfgrn.data.roles import Roles, as_list, assign_roles, find_roles
+from bfgrn.data.streamed import Streamed, row_blocks
 from bfgrn.data.tables import existing, find_column, format_of, plain_name, read_rows, read_table
 from bfgrn.messages import BfgrnError, listed, note, suggest, warn
 from bfgrn.settings import DataSettings
@@ -41,12 +42,15 @@ def read_data(
     *,
     extra_columns: Sequence[str] = (),
     query: bool = False,
+    may_stream: bool = False,
 ) -> AnnData:
     """Read `source` into a new AnnData, with its rows in their order and no transform applied.
 
     `X` is dense, with NaN for "not measured", or CSR. Key columns are copied to the names in `keys`, and
     `extra_columns` to exactly those names. A `query` may lack columns and genes that training had.
+    With `may_stream`, a large matrix in a file stays there, and `X` is a `Streamed`.
     """
+    settings = settings if may_stream else replace(settings, stream=False)
     wanted = _wanted_genes(settings, query)
     with names_may_repeat():
         adata, roles = _load(source, settings, extra_columns, query, wanted)
@@ -131,6 +135,11 @@ def _wanted_genes(settings: DataSettings, query: bool) -> list[str] | None:
     given = settings.genes
     if given is None or isinstance(given, int) or (query and isinstance(given, str)):
         return None
+    return gene_list(given, "data.genes")
+
+
+def gene_list(given: list[str] | str, setting: str) -> list[str]:
+    """Gene names from a list, from text with commas, or from a file."""
     if isinstance(given, str):
         if not Path(given).expanduser().exists() and not Path(given).suffix and "/" not in given:
             return [name.strip() for name in given.split(",")]
@@ -139,7 +148,7 @@ def _wanted_genes(settings: DataSettings, query: bool) -> list[str] | None:
         column = headers[0] if headers else 0
         given = rows[0] if len(rows) == 1 else [row[column] for row in rows[bool(headers) :] if row[column:]]
     if not any(given):
-        raise BfgrnError("data.genes names no gene. List some, or leave it out to keep all.")
+        raise BfgrnError(f"{setting} names no gene. List some, or leave it out to keep all.")
     return list(dict.fromkeys(name.strip() for name in given if name))
 
 
@@ -183,28 +192,35 @@ def _choose_genes(adata: AnnData, settings: DataSettings, wanted: list[str] | No
 
 
 def _check_values(adata: AnnData, name: str) -> None:
-    values = stored(adata.X)
-    if (infinite := np.isinf(values)).any():
-        row, column = position(adata.X, infinite)
+    gaps, blank, infinite, first = 0, 0, 0, None
+    for rows in row_blocks(adata.X):
+        values = stored(block := adata.X[rows])
+        if (flagged := np.isinf(values)).any():
+            row, column = position(block, flagged)
+            infinite, first = infinite + flagged.sum(), first or (rows[row], column)
+            continue
+        gaps += int(np.count_nonzero(np.isnan(values)))
+        blank += int(np.count_nonzero(sums(block, axis=1) == 0))
+    if first:
         raise BfgrnError(
-            f"Some values ({infinite.sum()}) are infinite, the first in data row {row + 1}, gene "
-            f"'{adata.var_names[column]}'. Correct them (the logarithm of 0?), or leave them empty."
+            f"Some values ({infinite}) are infinite, the first in data row {first[0] + 1}, gene "
+            f"'{adata.var_names[first[1]]}'. Correct them (the logarithm of 0?), or leave them empty."
         )
-    gaps = np.count_nonzero(np.isnan(values))
     size = adata.n_obs * adata.n_vars
     if gaps == size:
         raise BfgrnError(
             f"Every value of {name} is empty. If a sheet holds formulas, open and save it first."
         )
-    is_sparse = sparse.issparse(adata.X)
-    megabytes = (values.nbytes + (adata.X.indices.nbytes if is_sparse else 0)) / 1e6
+    layout = "sparse" if is_sparse(adata.X) else "dense"
+    megabytes = adata.X.size * (adata.X.dtype.itemsize + 4 * is_sparse(adata.X)) / 1e6
     note(
         f"Read {adata.n_obs:,} rows × {adata.n_vars:,} genes ({listed(adata.var_names, 5)}) from {name}"
-        + (f": {megabytes:,.0f} MB, {'sparse' if is_sparse else 'dense'}" if megabytes >= 1 else "")
+        + (f": {megabytes:,.0f} MB, {layout}" if megabytes >= 1 else "")
+        + (", streamed from disk" if isinstance(adata.X, Streamed) else "")
         + (f"; {gaps:,} of {size:,} values were not measured." if gaps else ".")
     )
     mean, variance = gene_moments(adata.X)
     if adata.n_obs > 1 and (constant := variance <= 1e-14 * mean**2).any():
         note(f"Constant or empty genes ({constant.sum():,}): {listed(adata.var_names[constant], 5)}.")
-    if blank := np.count_nonzero(row_sums(adata.X) == 0):
+    if blank:
         note(f"Rows that are empty or zero in every gene: {blank:,}.")

@@ -1,5 +1,6 @@
 """Choose the transform of a data set, and put later data on the same scale or refuse it."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -9,8 +10,9 @@ from scipy import sparse
 
 from bfgrn import keys
 from bfgrn.data.genes import match_one_to_one
-from bfgrn.data.matrices import BLOCK_VALUES, Matrix, names_may_repeat, row_sums, stored
+from bfgrn.data.matrices import Matrix, names_may_repeat, row_sums, stored, stored_parts
 from bfgrn.data.scales import Scale
+from bfgrn.data.streamed import BLOCK_VALUES, mapped
 from bfgrn.messages import BfgrnError, note, warn
 
 GENOME_WIDE = 5000  # genes; the sum over fewer says more about the cell's state than about sequencing depth
@@ -62,16 +64,15 @@ class Transform:
         """`adata` with transformed values; it is not changed itself."""
         if self.method == "none":
             return adata
-        if (
-            np.nanmin(stored(adata.X), initial=0) < 0
-            and (lowest := np.nanmin(stored(adata.X[:, self._columns(adata)]), initial=0)) < 0
-        ):
+        if _lowest(adata.X) < 0 and (lowest := _lowest(adata.X[:, self._columns(adata)])) < 0:
             raise BfgrnError(
                 f"The transform {self.method} needs values of at least 0, but the data goes down to "
                 f"{lowest:.3g}. Choose a matrix of counts with data.layer, or train with data.transform=none."
             )
-        sizes = self._library_sizes(adata) if self.method == "lognorm" else None
-        return _with_values(adata, _log1p(adata.X, sizes, TARGET_SUM))
+        sizes = self._library_sizes(adata) if self.method == "lognorm" else np.full(adata.n_obs, TARGET_SUM)
+        return _with_values(
+            adata, mapped(adata.X, lambda block, rows: _log1p(block, sizes[rows], TARGET_SUM))
+        )
 
     def replay(self, query: AnnData) -> AnnData:
         """`query` on the scale that the model was trained on. Call it before aligning genes."""
@@ -95,13 +96,23 @@ class Transform:
 
     def invert(self, values: np.ndarray, query: AnnData) -> np.ndarray:
         """`values` [rows of `query`, k] from the model's scale to that of `query` before `replay`."""
+        return self.inverse(query)(values, np.arange(query.n_obs))
+
+    def inverse(self, query: AnnData) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        """`invert` for some rows at a time, as a function of their values and their numbers."""
         found = Scale.of(query, columns=self._columns(query))
-        if target := self._normalised_target(found):
-            return np.log1p(np.maximum(np.expm1(values), 0) * found.total / target) / np.log(found.base)
-        if self.method == "none":
-            return values
-        linear = np.maximum(np.expm1(values), 0)
-        return linear if self.method == "log1p" else linear * self._library_sizes(query)[:, None] / TARGET_SUM
+        target = self._normalised_target(found)
+        sizes = self._library_sizes(query) if self.method == "lognorm" and not target else None
+
+        def invert(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            if self.method == "none" and not target:
+                return values
+            linear = np.maximum(np.expm1(values), 0)
+            if target:
+                return np.log1p(linear * found.total / target) / np.log(found.base)
+            return linear if sizes is None else linear * sizes[rows, None] / TARGET_SUM
+
+        return invert
 
     def _normalised_target(self, found: Scale) -> float:
         """The model's total per cell, if normalised and logged cells can be brought to it exactly; else 0."""
@@ -143,15 +154,23 @@ def _renormalised(query: AnnData, found: Scale, target: float) -> AnnData:
         note(f"The values look like {found}, which is what the model takes.")
         return query
     note(f"The values look like {found}, and are brought to log(1 + x) of {target:,.0f} per cell.")
-    linear = query.X.copy()
-    stored(linear)[...] = np.expm1(stored(linear) * np.log(found.base))
-    return _with_values(query, _log1p(linear, np.full(query.n_obs, found.total), target))
+
+    def renormalise(block: Matrix, rows: np.ndarray) -> Matrix:
+        linear = block.copy()
+        stored(linear)[...] = np.expm1(stored(linear) * np.log(found.base))
+        return _log1p(linear, np.full(len(rows), found.total), target)
+
+    return _with_values(query, mapped(query.X, renormalise))
 
 
-def _log1p(matrix: Matrix, sizes: np.ndarray | None, target: float) -> Matrix:
+def _lowest(matrix: Matrix) -> float:
+    return min(float(np.nanmin(values, initial=0)) for values in stored_parts(matrix))
+
+
+def _log1p(matrix: Matrix, sizes: np.ndarray, target: float) -> Matrix:
     """log(1 + x), after scaling rows of these `sizes` to `target`. An empty cell stays empty."""
     result = matrix.copy()
-    factors = np.ones(matrix.shape[0]) if sizes is None else target / np.where(sizes > 0, sizes, target)
+    factors = target / np.where(sizes > 0, sizes, target)
     step = max(1, BLOCK_VALUES * matrix.shape[0] // max(1, stored(matrix).size))
     for start in range(0, matrix.shape[0], step):
         rows = slice(start, start + step)

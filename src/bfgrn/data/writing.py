@@ -7,10 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import h5py
 import pandas as pd
 from anndata import AnnData
+from anndata.io import sparse_dataset, write_elem
 
 from bfgrn.data.matrices import names_may_repeat
+from bfgrn.data.streamed import Streamed, row_blocks
 from bfgrn.messages import note
 
 # A spreadsheet runs a cell that starts like this, unless it is a plain number or a lone sign.
@@ -50,11 +53,13 @@ def write_table(frame: pd.DataFrame, path: str | Path) -> None:
 @names_may_repeat()
 def write_h5ad(adata: AnnData, path: str | Path) -> None:
     """Write `adata`, unchanged itself, with columns of any type turned into ones that h5ad can hold."""
+    matrices = {"X": adata.X} | {f"layers/{name}": layer for name, layer in adata.layers.items()}
+    streamed = {key: matrix for key, matrix in matrices.items() if isinstance(matrix, Streamed)}
     safe = AnnData(
-        adata.X,
+        None if "X" in streamed else adata.X,
         obs=_storable(adata.obs),
         var=_storable(adata.var),
-        layers=dict(adata.layers),
+        layers={name: layer for name, layer in adata.layers.items() if f"layers/{name}" not in streamed},
         obsm={
             key: _storable(value) if isinstance(value, pd.DataFrame) else value
             for key, value in adata.obsm.items()
@@ -66,6 +71,21 @@ def write_h5ad(adata: AnnData, path: str | Path) -> None:
     )
     with _replacing(path) as partial:
         safe.write_h5ad(partial)
+        with h5py.File(partial, "r+") as file:
+            for key, matrix in streamed.items():
+                _write_streamed(file, key, matrix)
+
+
+def _write_streamed(file: h5py.File, key: str, matrix: Streamed) -> None:
+    if matrix.is_sparse:
+        write_elem(file, key, matrix[:0], dataset_kwargs={"indptr_dtype": "int64", "chunks": (1 << 14,)})
+        for rows in row_blocks(matrix):
+            sparse_dataset(file[key]).append(matrix[rows].sorted_indices())
+    else:
+        dense = file.create_dataset(key, matrix.shape, matrix.dtype)
+        dense.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
+        for rows in row_blocks(matrix):
+            dense[rows[0] : rows[-1] + 1] = matrix[rows]
 
 
 def _storable(frame: pd.DataFrame) -> pd.DataFrame:

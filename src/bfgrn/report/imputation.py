@@ -8,7 +8,7 @@ from anndata import AnnData
 
 from bfgrn import keys
 from bfgrn.data.filling import Gaps
-from bfgrn.data.matrices import stored
+from bfgrn.data.matrices import gap_count
 from bfgrn.messages import listed
 from bfgrn.report.cells import imputation_figure
 from bfgrn.report.result import Result
@@ -22,8 +22,7 @@ LEAST_GAIN = 0.02  # of the error of the gene's mean
 
 
 def describe_filling(predictions: AnnData, gaps: Gaps, dropouts: bool) -> Result:
-    count = int(gaps.missing.sum())
-    left = int(np.isnan(stored(predictions.layers[keys.IMPUTED])).sum())
+    count, left = gaps.count, gap_count(predictions.layers[keys.IMPUTED])
     if count:
         verdict = [f"Filled {count:,} values of {len(gaps.genes):,} genes into layers['{keys.IMPUTED}']."]
     else:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from bfgrn.tasks.base import Task
 
 # These describe the training data alone, and are not replayed on a query.
-TRAINING_ONLY = {"path": None, "example": None, "genes": None, "split_key": None, "holdout_times": None}
+TRAINING_ONLY = dict.fromkeys(["path", "example", "genes", "split_key", "holdout_times", "stream"])
 
 
 @dataclasses.dataclass(repr=False, kw_only=True)
@@ -70,7 +70,13 @@ class Fit(Result):
             adata = (
                 None
                 if source is None
-                else read_data(source, settings.data, extra_columns=columns, query=True)
+                else read_data(
+                    source,
+                    settings.data,
+                    extra_columns=columns,
+                    query=True,
+                    may_stream=self.module.mini_batch,
+                )
             )
             unit = self.module.blueprint["time_unit"]
             check_unit(settings.times or [], unit)

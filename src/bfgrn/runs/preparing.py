@@ -23,6 +23,6 @@ def prepare(settings: Settings, source: Source | None) -> tuple[LightningDataMod
         roles.knockout_key = "knockout" if settings.simulation.knockout else None
     elif changed(settings.simulation) and not task.always_simulates:
         note("The simulation.* settings are not used, since data was given.")
-    adata = read_data(source, roles, extra_columns=task.extra_columns(settings))
+    adata = read_data(source, roles, extra_columns=task.extra_columns(settings), may_stream=task.mini_batch)
     data, blueprint = task.prepare(adata, settings)
     return data, blueprint | {"time_unit": time_unit(adata, roles)}

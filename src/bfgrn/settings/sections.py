@@ -29,6 +29,7 @@ class DataSettings(Section):
     layer: str = "X"
     gene_key: str = "var_names"
     transform: Literal["auto", "none", "log1p", "lognorm"] = "auto"
+    stream: bool | None = None  # None: if the matrix is large
     exact_start: bool = False
     val_fraction: Fraction = 0.15
     test_fraction: Fraction = 0.2

@@ -29,7 +29,7 @@ class Task(LightningModule, ABC):
 
     # False for fits that take seconds: they write no checkpoints, and resuming starts them again.
     resumable: ClassVar[bool] = True
-    # True where steps draw mini-batches, which several devices can share.
+    # True where steps draw mini-batches, which several devices can share and a file can stream.
     mini_batch: ClassVar[bool] = False
     # True where the training set is simulated even when the user gives data.
     always_simulates: ClassVar[bool] = False

@@ -21,11 +21,12 @@ from bfgrn.report.result import Result
 from bfgrn.settings import Settings
 from bfgrn.tasks.bfreg.base import BFRegTask, network_input, same_rows, spread_over_gaps
 from bfgrn.tasks.bfreg.edges import learned_edges
-from bfgrn.tasks.bfreg.inputs import prepare_cells, query_values
+from bfgrn.tasks.bfreg.inputs import LINEAR_CELLS, prepare_cells, query_values
 
 MOST_CLASSES = 2000
 ATTRIBUTION_CELLS = 64  # of each class
 CALIBRATION_CELLS = 5000
+RARE_CLASS = 50  # cells
 LOGIT_FACTORS = (0.25, 0.35, 0.5, 0.7, 1.0, 1.4, 2.0)
 
 
@@ -157,8 +158,13 @@ class ClassifyTask(BFRegTask):
                 inputs[batch] = _linear_input(self.standardise(dense_rows(cells.values, rows[batch]))).numpy()
             return inputs, labels[rows]
 
+        train = cells.split.train
+        if len(train) > LINEAR_CELLS:  # the same share of each class, but a rare one whole
+            members = [train[labels[train] == label] for label in range(len(self.classes))]
+            sizes = [max(len(rows) * LINEAR_CELLS // len(train), RARE_CLASS) for rows in members]
+            train = np.sort(np.concatenate(list(map(at_most, members, sizes))))
         weight, bias = classification.tuned_logistic(
-            *part(cells.split.train), *part(at_most(cells.split.val, CALIBRATION_CELLS)), self._weights()
+            *part(train), *part(at_most(cells.split.val, CALIBRATION_CELLS)), self._weights()
         )
         self.linear_weight[:], self.linear_bias[:] = torch.as_tensor(weight), torch.as_tensor(bias)
 
@@ -181,15 +187,14 @@ class ClassifyTask(BFRegTask):
     def _predictions(self, adata: AnnData, values: Matrix) -> tuple[AnnData, Tensor]:
         """`predictions.h5ad`, and the logits of the two paths."""
         predictions = same_rows(adata)
-        paths = self.predict_cells(self._paths_of, values, predictions)
+        with self.noting_pathways(predictions):
+            paths = self.over_rows(self._paths_of, values)
         probabilities = (self.blend.cpu() @ paths).double().softmax(1)
         confidence, labels = probabilities.max(1)
-        unfamiliar = torch.cat(
-            [
-                self.familiarity(dense_rows(values, batch).to(self.device) / self.scale, labels[batch]).cpu()
-                for batch in in_batches(np.arange(len(labels)))
-            ]
-        )
+        unfamiliar = torch.empty(len(labels), dtype=torch.bool)
+        for batch in in_batches(np.arange(len(labels))):
+            scaled = dense_rows(values, batch).to(self.device) / self.scale
+            unfamiliar[batch] = self.familiarity(scaled, labels[batch]).cpu()
         predictions.obs[keys.LABEL] = pd.Categorical.from_codes(labels.numpy(), self.classes)
         predictions.obs[keys.CONFIDENCE] = confidence.masked_fill(unfamiliar, 0).numpy()
         predictions.obs[keys.UNFAMILIAR] = unfamiliar.numpy()

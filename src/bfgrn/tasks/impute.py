@@ -1,20 +1,19 @@
 """task=impute: BFReg-NN fills in the values that were not measured."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from anndata import AnnData
-from scipy import sparse
 from torch import Tensor, nn
 from torch.nn import functional
 
 from bfgrn import keys
 from bfgrn.data.cells import CellData, Cells, at_most, dense_rows
 from bfgrn.data.filling import Gaps
-from bfgrn.data.matrices import Matrix
+from bfgrn.data.matrices import Matrix, gaps_per_gene
+from bfgrn.data.streamed import gathered, row_blocks
 from bfgrn.data.transform import Transform
 from bfgrn.messages import BfgrnError
 from bfgrn.nn.bfreg.backbone import Backbone
@@ -64,10 +63,8 @@ class ImputeTask(BFRegTask):
             raise BfgrnError(
                 "task=impute predicts genes from each other. Give at least 2 genes and 2 training rows."
             )
-        values = cells.values
-        unmeasured: Iterable[int] = (
-            [] if sparse.issparse(values) else np.flatnonzero(np.isnan(values)[cells.split.train].all(0))
-        )
+        train = cells.split.train
+        unmeasured = np.flatnonzero(gaps_per_gene(cells.values, train) == len(train))
         data = CellData(cells, settings.model.batch_size, settings.model.epoch_size)
         return data, blueprint | {"unmeasured": [int(gene) for gene in unmeasured]}
 
@@ -202,6 +199,11 @@ class ImputeTask(BFRegTask):
             return linear.lerp(network, self.network_share)
 
         predictions = same_rows(adata, gaps.matrix, gaps.var)
-        estimates = self.predict_cells(expected, values, predictions).double().numpy()
-        predictions.layers[keys.IMPUTED] = gaps.filled(self.transform.invert(estimates, adata))
+        with self.noting_pathways(predictions):
+            blocks = (self.over_rows(expected, values, rows).numpy() for rows in row_blocks(values))
+            estimates = gathered(blocks, like=values)
+        invert = self.transform.inverse(adata)
+        predictions.layers[keys.IMPUTED] = gaps.filled(
+            lambda rows: invert(estimates[rows].astype(float), rows)
+        )
         return describe_filling(predictions, gaps, self.settings.task.dropouts)

@@ -1,6 +1,6 @@
 """The BFReg-NN backbone: from a cell's values, through genes, proteins and pathways, to features."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -88,14 +88,13 @@ class Backbone(Encoder):
         return self.features_of(self.states(values))
 
     @contextmanager
-    def pathway_activities(self) -> Iterator[list[Tensor]]:
+    def pathway_activities(self, collect: Callable[[Tensor], None]) -> Iterator[None]:
         """Collect each pathway's state as one number, [cells, pathways], from every pass inside the block.
 
         It is 0 for a cell with every gene at its mean, and 1 for one with every gene a unit above it.
         """
-        found: list[Tensor] = []
         if self.pathway_level is None:
-            yield found
+            yield
             return
         with torch.no_grad():
             references = self.states(self.embedding.token.new_tensor([[0.0], [1.0]]).expand(-1, self.genes))
@@ -103,9 +102,9 @@ class Backbone(Encoder):
         origin, above = references.pathways.split(1, dim=2)
         unit = (above - origin) / (above - origin).square().sum(1, keepdim=True).clamp(min=1e-6)
         with self.pathway_level.register_forward_hook(
-            lambda _, __, states: found.append(((states[1] - origin) * unit).sum(1).T.cpu())
+            lambda _, __, states: collect(((states[1] - origin) * unit).sum(1).T)
         ):
-            yield found
+            yield
 
     def learned_edges(self) -> EnhancedEdges | None:
         """The first hop, which reads the embedding itself, if it can learn edges."""

@@ -2,8 +2,8 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -14,7 +14,7 @@ from pandas import DataFrame
 from torch import Tensor, nn
 
 from bfgrn import keys
-from bfgrn.data.cells import Cells, dense_rows, in_batches
+from bfgrn.data.cells import Cells, Collected, dense_rows, in_batches
 from bfgrn.data.matrices import Matrix, names_may_repeat
 from bfgrn.data.priors import Prior
 from bfgrn.messages import BfgrnError
@@ -96,20 +96,21 @@ class BFRegTask(Task):
         self, function: Callable[[Tensor], Tensor], values: Matrix, rows: np.ndarray | None = None
     ) -> Tensor:
         """`function` of `rows` of `values`, a batch at a time, joined on the CPU."""
-        batches = in_batches(np.arange(values.shape[0]) if rows is None else rows)
-        return torch.cat([function(dense_rows(values, batch).to(self.device)).cpu() for batch in batches])
+        rows = np.arange(values.shape[0]) if rows is None else rows
+        results = Collected(len(rows))
+        for batch in in_batches(rows):
+            results.append(function(dense_rows(values, batch).to(self.device)))
+        return results.values
 
-    def predict_cells(
-        self, function: Callable[[Tensor], Tensor], values: Matrix, predictions: AnnData
-    ) -> Tensor:
-        """`over_rows` for a `function` with one backbone pass, whose pathway activities are kept."""
-        backbone = self.backbone
-        with backbone.pathway_activities() if isinstance(backbone, Backbone) else nullcontext([]) as found:
-            outputs = self.over_rows(function, values)
-        if found:
-            predictions.obsm[keys.PATHWAY_ACTIVITY] = torch.cat(found).numpy()
+    @contextmanager
+    def noting_pathways(self, predictions: AnnData) -> Iterator[None]:
+        """Give `predictions` the pathway activities. The block must run the backbone once on each row, in order."""
+        backbone, found = self.backbone, Collected(predictions.n_obs)
+        with backbone.pathway_activities(found.append) if isinstance(backbone, Backbone) else nullcontext():
+            yield
+        if found.filled:
+            predictions.obsm[keys.PATHWAY_ACTIVITY] = found.values.numpy()
             predictions.uns[keys.PATHWAYS] = self.prior.pathway_names
-        return outputs
 
     def require_data(self, adata: AnnData | None) -> AnnData:
         if adata is None:

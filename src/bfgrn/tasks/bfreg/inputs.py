@@ -8,7 +8,7 @@ from anndata import AnnData
 
 from bfgrn.data.cells import Cells, model_matrix, nonzero_counts
 from bfgrn.data.genes import align, select_variable
-from bfgrn.data.matrices import Matrix, gene_moments, stored
+from bfgrn.data.matrices import Matrix, bytes_in_memory, gene_moments
 from bfgrn.data.priors import Prior, read_prior
 from bfgrn.data.splits import split_rows
 from bfgrn.data.transform import Transform
@@ -20,6 +20,7 @@ from bfgrn.settings.bfreg import BFRegSettings, NetworkSettings
 from bfgrn.tasks.bfreg.transfer import Pretrained, remember_seen
 
 DEFAULT_GENES = 2000  # the most variable ones, where the data has more and `data.genes` is not given
+LINEAR_CELLS = 50_000  # the most that a linear path is fitted to, since it needs them in memory
 _PRIOR_OF_LEVEL = {"protein": "ppi", "pathway": "pathways"}
 
 
@@ -121,11 +122,8 @@ def _note_memory(cells: Cells, model: NetworkSettings) -> None:
     """Say roughly what training takes, and refuse what this machine cannot hold."""
     rows, genes = cells.values.shape
     # Sparse matrices have an index for each value, and a linear path is fitted to dense training rows.
-    data = (
-        4 * stored(cells.adata.X).nbytes
-        + 2 * stored(cells.values).nbytes
-        + 4 * len(cells.split.train) * genes
-    )
+    data = 4 * bytes_in_memory(cells.adata.X) + 2 * bytes_in_memory(cells.values) + 1500 * rows
+    data += 4 * min(len(cells.split.train), LINEAR_CELLS) * genes
     weights = 6 * 4 * 2 * genes * model.width * model.head  # with gradients, Adam's moments and the best
     step = (
         genes

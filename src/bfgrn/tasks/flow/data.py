@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 import torch
 from anndata import AnnData
-from scipy import sparse
 
 from bfgrn.data.cells import Cells, at_most, dense_rows
-from bfgrn.data.matrices import Matrix, gene_moments, stored
+from bfgrn.data.matrices import Matrix, gap_count, gaps_per_gene, gene_moments
 from bfgrn.data.populations import FEWEST_CELLS
 from bfgrn.data.times import require_times
 from bfgrn.evaluation.transport import couple
@@ -53,7 +52,7 @@ def prepare_flow(adata: AnnData, settings: Settings) -> tuple[FlowData, dict[str
     cells, blueprint = prepare_cells(adata, without_validation(settings))
     if len(cells.split.val):
         note("A flow trains for a fixed number of steps, so the validation rows are not used.")
-    if gaps := np.count_nonzero(np.isnan(stored(cells.values))):
+    if gaps := gap_count(cells.values):
         warn(
             f"{gaps:,} values were not measured. They count as their snapshot's mean, and are not predicted."
         )
@@ -147,8 +146,6 @@ def _snapshots(adata: AnnData, times: np.ndarray, rows: np.ndarray) -> dict[str,
 def _means(values: Matrix, snapshots: dict[float, np.ndarray], overall: list[float]) -> np.ndarray:
     """[snapshots, genes]. Where a snapshot lacks a gene, its mean is interpolated from the others."""
     means = np.array([gene_moments(values, rows)[0] for rows in snapshots.values()])
-    if sparse.issparse(values):
-        return means
-    means[[np.isnan(values[rows]).all(0) for rows in snapshots.values()]] = np.nan
+    means[[gaps_per_gene(values, rows) == len(rows) for rows in snapshots.values()]] = np.nan
     table = pd.DataFrame(means, index=list(snapshots)).interpolate("index", limit_direction="both")
     return table.fillna(pd.Series(overall)).to_numpy()
