@@ -12,7 +12,7 @@ from bfgrn.data.writing import unguarded
 from bfgrn.messages import note
 
 COLUMNS = ["source", "target", "score", "sign", "frequency", "in_prior"]  # of edges.tsv
-STRONG_SCORE = 0.1
+STRONG_SCORE = 0.06
 STRONG_FREQUENCY = 0.5
 
 
@@ -29,7 +29,9 @@ def read_network(path: str | Path) -> pd.DataFrame:
     table = pd.DataFrame(rows, columns=COLUMNS)
     ends = table[["source", "target"]].map(unguarded)
     numbers = table[["score", "sign", "frequency"]].apply(pd.to_numeric, errors="coerce")
-    if len(table) < ends["source"].nunique() * (ends["target"].nunique() - 1) or numbers.isna().any(axis=None):
+    if len(table) < ends["source"].nunique() * (ends["target"].nunique() - 1) or numbers.isna().any(
+        axis=None
+    ):
         return read_edges(path)
     strong = ends.assign(sign=np.sign(numbers["sign"]).astype(int))[is_strong(numbers)]
     note(f"{Path(path).name} ranks {len(table):,} pairs; its {len(strong):,} strong edges are used.")
@@ -42,7 +44,9 @@ def read_reference(path: str | Path) -> pd.DataFrame:
     if len(rows) > 1 and all(len(row) == 3 for row in rows):
         header = rows.pop(0) if not is_value(rows[0][2]) else ["", "", ""]
         table = pd.DataFrame(rows, columns=["source", "target", "present"])
-        flags = pd.to_numeric(table.pop("present").str.casefold().replace({"true": "1", "false": "0"}), "coerce")
+        flags = pd.to_numeric(
+            table.pop("present").str.casefold().replace({"true": "1", "false": "0"}), "coerce"
+        )
         if set(flags) == {0, 1} and plain_name(header[2]) != "sign":
             if plain_name(header[0]).startswith("target"):
                 table.columns = ["target", "source"]

@@ -5,6 +5,7 @@ Unlike the adaptive solver, its result is a smooth function of the parameters, a
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import Protocol
 
 import numpy as np
 
@@ -16,8 +17,15 @@ STEP_RATE = 0.7  # a step, in units of the fastest time constant
 MOST_STEPS = 2000
 
 
+class Flow(Protocol):
+    """A `System`, or anything else with its rates(time, state, parameters, inputs)."""
+
+    @property
+    def rates(self) -> Callable[..., Array]: ...
+
+
 def march(
-    system: System,
+    system: Flow,
     times: Sequence[float],
     steps: Sequence[int],
     start: Array,

@@ -35,6 +35,9 @@ def save_model(module: Task, result: Result, folder: Path) -> None:
     settings["data"]["path"] = None
     settings["prior"] = {key: _file_name(value) for key, value in settings["prior"].items()}
     settings["data"]["genes"] = _file_name(settings["data"]["genes"])
+    settings["task"] |= {
+        key: _file_name(settings["task"][key]) for key in settings["task"].keys() & {"regulators"}
+    }
     kept = {name: table for name, table in result.tables.items() if name in module.kept_tables}
     description = {
         "format": "bfgrn",

@@ -1,0 +1,1 @@
+"""task=topology: from data to a ranked network and a fitted circuit."""

@@ -1,0 +1,111 @@
+"""A fitted circuit as an ordinary system file, and a network as GraphML."""
+
+import re
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import yaml
+
+from bfgrn.dynamics.wiring import Parameters, spell
+from bfgrn.messages import BfgrnError, warn
+from bfgrn.nn.sparse_hill import HILL, THRESHOLD
+from bfgrn.tasks.topology.experiments import Experiment
+from bfgrn.tasks.topology.expression import Expression
+from bfgrn.tasks.topology.refit import FittedCircuit
+
+_SCALES = {"none": "the data's own values", "log1p": "log(1 + count)", "lognorm": "log(1 + count per 10,000)"}
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")
+
+
+def check_names(names: list[str]) -> None:
+    if bad := [name for name in names if name == "t" or "`" in name]:
+        raise BfgrnError(
+            f"An equation cannot hold a gene called '{bad[0]}'. Rename it, or set task.circuit=false."
+        )
+
+
+def system_entries(
+    circuit: FittedCircuit, expression: Expression, experiments: list[Experiment]
+) -> dict[str, Any]:
+    """d(gene)/dt = a / (1 + exp(b − Σ ± w · activate(regulator / K, 3))) − d · gene, on the data's scale."""
+    weights, bias, threshold, top, decay = (part.double().numpy() for part in circuit.field)
+    columns, count = circuit.columns, len(bias)
+    names, low, span = (
+        [expression.names[at] for at in columns],
+        expression.low[columns],
+        expression.span[columns],
+    )
+    values, threshold = Parameters(names), np.r_[threshold, np.full(len(names) - count, THRESHOLD)]
+    amounts = [
+        f"({spell(name)} + {-least:.5g})" if least else spell(name)
+        for name, least in zip(names, low, strict=True)
+    ]
+    is_used = weights != 0
+    terms = {
+        at: f"activate({amounts[at]} / {values.add(threshold[at] * span[at], 'K', names[at])}, {HILL})"
+        for at in np.flatnonzero(is_used.any(axis=1))
+    }
+    equations, rates = {}, []
+    for at, gene in enumerate(names[:count]):
+        exponent = values.add(-bias[at], "b", gene)
+        for source in np.flatnonzero(is_used[:, at]):
+            weight = values.add(abs(weights[source, at]), "w", names[source], gene)
+            exponent += f" {'-' if weights[source, at] > 0 else '+'} {weight} * {terms[source]}"
+        rates += [values.add(decay[at] * top[at] * span[at], "a", gene), values.add(decay[at], "d", gene)]
+        equations[gene] = f"{rates[-2]} / (1 + exp({exponent})) - {rates[-1]} * {amounts[at]}"
+
+    # An input that is alike in all experiments becomes a parameter, so that the file can be simulated as it is.
+    inputs, levels = [], [experiment.levels(expression) for experiment in experiments]
+    for at in range(count, len(names)):
+        courses = [low[at] + span[at] * course[:, columns[at] - len(expression.genes)] for course in levels]
+        if any(np.ptp(course) > 1e-5 * span[at] for course in courses):
+            warn(
+                f"The input {names[at]} changes over time, but system.yaml holds it at its last level. Edit it there."
+            )
+        if np.ptp([course[-1] for course in courses]) > 1e-5 * span[at]:
+            inputs.append(names[at])
+        else:
+            values[names[at]] = float(f"{courses[0][-1]:.5g}")
+    return {"equations": equations, "parameters": dict(values), "infer": rates} | (
+        {"inputs": inputs} if inputs else {}
+    )
+
+
+def system_text(entries: dict[str, Any], is_pseudotime: bool) -> str:
+    clock = "pseudotime" if is_pseudotime else entries.get("time_unit", "the data's unit")
+    comments = (
+        f"Fitted by bfgrn task=topology. Amounts are {_SCALES[entries['transform']]}, and time is in {clock}.",
+        "a: fastest production; d: decay; b: resistance to being turned on; K: a regulator's threshold;",
+        "w_x_y: the weight of x on y, after a minus if x activates y and after a plus if it inhibits.",
+    )
+    body = yaml.safe_dump(entries, sort_keys=False, allow_unicode=True, width=10**6)
+    return "".join(f"# {line}\n" for line in comments) + body
+
+
+def graphml(names: list[str], edges: pd.DataFrame) -> str:
+    """Nodes carry `name`, and edges `interaction` too, which Cytoscape shows by default."""
+    root = ElementTree.Element("graphml", xmlns="http://graphml.graphdrawing.org/xmlns")
+    kinds = {
+        "interaction": "string",
+        "score": "double",
+        "sign": "int",
+        "frequency": "double",
+        "in_prior": "boolean",
+    }
+    for name, kind in {"name": "string", **kinds}.items():
+        owner = "edge" if name in kinds else "node"
+        ElementTree.SubElement(root, "key", {"id": name, "for": owner, "attr.name": name, "attr.type": kind})
+    graph = ElementTree.SubElement(root, "graph", id="network", edgedefault="directed")
+    ids = {name: _NOT_XML.sub("\ufffd", name) for name in names}
+    for name in ids.values():
+        ElementTree.SubElement(ElementTree.SubElement(graph, "node", id=name), "data", key="name").text = name
+    for row in edges.assign(interaction=np.where(edges["sign"] > 0, "activates", "inhibits")).to_dict(
+        "records"
+    ):
+        edge = ElementTree.SubElement(graph, "edge", source=ids[row["source"]], target=ids[row["target"]])
+        for name in kinds:
+            ElementTree.SubElement(edge, "data", key=name).text = str(row[name]).lower()
+    ElementTree.indent(root)
+    return '<?xml version="1.0" encoding="UTF-8"?>\n' + ElementTree.tostring(root, encoding="unicode") + "\n"

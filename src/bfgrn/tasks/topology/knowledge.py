@@ -1,0 +1,149 @@
+"""What the user knows beforehand: regulators, decay rates and a prior; and the reference, which no fit reads."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from bfgrn.data.genes import explain_mismatch, match_names
+from bfgrn.data.matrices import gene_moments
+from bfgrn.data.networks import COLUMNS, read_reference
+from bfgrn.data.priors import read_prior
+from bfgrn.data.reading import gene_list
+from bfgrn.data.roles import as_list
+from bfgrn.data.tables import read_rows
+from bfgrn.evaluation.controls import shuffled
+from bfgrn.messages import BfgrnError, listed, note, suggest, warn
+from bfgrn.settings import PriorSettings, Settings
+from bfgrn.tasks.topology.expression import knockout_names
+
+MOST_PAIRS = 5_000_000
+BYTES_PER_PAIR = 350
+
+
+@dataclass
+class Knowledge:
+    """R regulators of G genes. Positions count the genes first, and then the inputs."""
+
+    regulators: np.ndarray  # [R]
+    is_candidate: np.ndarray  # [R, G]
+    is_variable: np.ndarray  # [G]
+    prior: np.ndarray  # [2, R, G]: whether the prior allows activation, and inhibition
+    decay: np.ndarray  # [G], NaN where it is not known
+    around: np.ndarray  # the genes of task.around
+    reference: pd.DataFrame | None  # source, target, sign and present, under the data's names
+
+
+def gather_knowledge(adata: AnnData, inputs: list[str], settings: Settings) -> Knowledge:
+    genes, task = list(adata.var_names), settings.task
+    names = [*genes, *inputs]
+    regulators = np.r_[_regulators(adata, task.regulators), len(genes) : len(names)].astype(int)
+    pairs = len(regulators) * len(genes)
+    if pairs > MOST_PAIRS:
+        raise BfgrnError(
+            f"{len(regulators):,} regulators of {len(genes):,} genes make {pairs:,} pairs, and the limit is "
+            f"{MOST_PAIRS:,}. Keep variable genes with data.genes=2000, or list task.regulators."
+        )
+    megabytes = (BYTES_PER_PAIR * pairs + 40 * adata.n_obs * len(genes)) / 1e6
+    note(
+        f"{len(regulators):,} regulators may act on {len(genes):,} genes; the fit needs about {megabytes + 1:,.0f} MB."
+    )
+    decay = np.full(len(genes), np.nan if isinstance(task.decay, dict) else task.decay)
+    if isinstance(task.decay, dict):
+        decay[_positions(list(task.decay), genes, "task.decay")] = list(task.decay.values())
+    around = _positions(as_list(task.around), genes, "task.around")
+    if len(around) > task.circuit_size:
+        raise BfgrnError(
+            f"task.around names {len(around)} genes. Raise task.circuit_size={task.circuit_size} to match."
+        )
+    is_candidate = regulators[:, None] != np.arange(len(genes))
+    mean, variance = gene_moments(adata.X)
+    return Knowledge(
+        regulators,
+        is_candidate,
+        variance > 1e-14 * mean**2,
+        _prior(adata, names, regulators, settings) & is_candidate,
+        decay,
+        around,
+        _reference(settings.reference, names, adata) if settings.reference else None,
+    )
+
+
+def check_knockouts(adata: AnnData, genes: list[str]) -> None:
+    names = sorted({name for entry in knockout_names(adata).unique() for name in entry.split()})
+    found = match_names(names, genes) >= 0
+    if strangers := [name for name, is_found in zip(names, found, strict=True) if not is_found]:
+        raise BfgrnError(
+            f"data.knockout_key names {listed(strangers)}, which the data lacks. {suggest(strangers[0], genes)} "
+            "Leave the entry empty, or write WT, for controls."
+        )
+
+
+def prior_origin(settings: Settings) -> str | None:
+    """A sentence on whether a prior that bfgrn learned is independent of the data."""
+    if not settings.prior.grn or next(iter(read_rows(settings.prior.grn)[0].values()))[:6] != COLUMNS:
+        return None
+    record = Path(settings.prior.grn).expanduser().with_name("config.yaml")
+    if record.is_file() and settings.data.path and (data := Path(settings.data.path).expanduser()).is_file():
+        with data.open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() in record.read_text(encoding="utf-8"):
+                return "The prior was learned from these same cells, so agreeing with it is no independent evidence."
+    return "The prior was learned by a bfgrn run. If that saw the same cells, it is no independent evidence."
+
+
+def _positions(wanted: list[str], genes: list[str], setting: str) -> np.ndarray:
+    positions = match_names(wanted, genes)
+    if (positions < 0).any():
+        name = wanted[positions.argmin()]
+        raise BfgrnError(f"{setting} names '{name}', which is not among the genes. {suggest(name, genes)}")
+    return positions
+
+
+def _regulators(adata: AnnData, given: list[str] | str | None) -> np.ndarray:
+    if given is None:
+        return np.arange(adata.n_vars)
+    wanted, genes = gene_list(given, "task.regulators"), list(adata.var_names)
+    positions = match_names(wanted, genes)
+    if (positions < 0).all():
+        advice = explain_mismatch(wanted, "the list", genes, adata)
+        raise BfgrnError(f"None of task.regulators is among the data's genes. {advice}")
+    if missing := [name for name, position in zip(wanted, positions, strict=True) if position < 0]:
+        warn(f"{len(missing):,} of task.regulators are not among the genes: {listed(missing)}.")
+    return np.unique(positions[positions >= 0])
+
+
+def _prior(adata: AnnData, names: list[str], regulators: np.ndarray, settings: Settings) -> np.ndarray:
+    allowed, given = np.zeros((2, len(regulators), adata.n_vars), dtype=bool), settings.prior
+    if given.ppi or given.pathways:
+        warn("task=topology reads prior.grn alone; prior.ppi and prior.pathways are not used.")
+    if not given.grn or given.use == "none":
+        return allowed
+    prior = read_prior(PriorSettings(grn=given.grn, aliases=given.aliases), names, adata)
+    prior = shuffled(prior, settings.seed) if given.use == "shuffled" else prior
+    assert prior.grn is not None and prior.grn_signs is not None
+    source, target = pd.Index(regulators).get_indexer(prior.grn[0]), prior.grn[1]
+    for side, sign in zip(allowed, (1, -1), strict=True):
+        fits = (source >= 0) & (target < adata.n_vars) & (prior.grn_signs != -sign)
+        side[source[fits], target[fits]] = True
+    if adata.n_vars > 2 and allowed.any(axis=0).sum() >= len(regulators) * (adata.n_vars - 1):
+        raise BfgrnError(
+            f"prior.grn={given.grn} lists every candidate pair, so it favours none. Keep its best rows."
+        )
+    return allowed
+
+
+def _reference(path: str, names: list[str], adata: AnnData) -> pd.DataFrame:
+    table = read_reference(path)
+    ends = {end: match_names(table[end], names) for end in ("source", "target")}
+    matched = table.assign(**{end: np.array(names, dtype=object)[at] for end, at in ends.items()})
+    matched = matched[(ends["source"] >= 0) & (ends["target"] >= 0) & (ends["source"] != ends["target"])]
+    if not matched["present"].any():
+        advice = explain_mismatch(list(table["source"].unique()), "the reference", names, adata)
+        raise BfgrnError(f"No edge of reference={path} joins two of the data's genes. {advice}")
+    note(
+        f"{matched['present'].sum():,} of the reference's {table['present'].sum():,} edges join two genes of the data."
+    )
+    return matched.sort_values("present", kind="stable").drop_duplicates(["source", "target"], keep="last")
