@@ -42,7 +42,8 @@ SPEC = TaskSpec(
     models=[
         BFRegClassifier(),
         PaperClassifier(**PAPER, **_PLAIN),
-        *(Classifier(name=name, linear_path=False) for name in BASELINES),
+        # Only the MLP's features have unit scale, as the backbone's do; the noise would drown the others'.
+        *(Classifier(name=name, linear_path=False, noise=float(name == "mlp")) for name in BASELINES),
     ],
     module="bfgrn.tasks.classify:ClassifyTask",
 )
