@@ -83,14 +83,14 @@ def rank_beeline(seed):
 def circuits(seed):
     """Beside the report's own check, a harder one: from the first 5% of cells to the longest pseudotime."""
     rows, random = {}, np.random.default_rng(seed)
-    for model in BEELINE:
-        result = fit(case := beeline(model, 0), seed)
+    for model, replicate in ((model, replicate) for model in BEELINE for replicate in range(3)):
+        result = fit(case := beeline(model, replicate), seed)
         system, times = exported(result), case.table[case.data["time_key"]]
         rank, values = times.rank(pct=True), case.table[system.genes].to_numpy()
         first, last = values[(rank <= 0.05).any(axis=1)], values[(rank > 0.9).any(axis=1)]
         halves = np.mean([wasserstein(*np.array_split(random.permutation(last), 2)) for _ in range(5)])
         harder = wasserstein(run_from(system, first, times.max(axis=None)), last) / halves
-        rows[model] = result.metrics | {"harder_ratio": harder}
+        rows[model, replicate] = result.metrics | {"harder_ratio": harder}
     columns = ["end_w1", "end_w1_halves", "end_w1_ratio", "harder_ratio", "circuit_explained", "seconds"]
     return pd.DataFrame(rows).T[columns]
 

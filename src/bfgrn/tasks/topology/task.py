@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 from anndata import AnnData
 
+from bfgrn.data.matrices import names_may_repeat
 from bfgrn.data.times import time_unit
 from bfgrn.dynamics.circuit import Circuit
 from bfgrn.dynamics.system_file import system_from
@@ -51,7 +52,8 @@ class TopologyTask(Task):
             raise BfgrnError(
                 "task=topology infers the wiring, so it takes no system=. Give known edges as prior.grn."
             )
-        data = NetworkData(adata, settings)
+        with names_may_repeat():
+            data = NetworkData(adata, settings)
         if settings.task.circuit:
             check_names(data.expression.names)
         unit = "" if settings.task.root else time_unit(adata, settings.data)
@@ -131,4 +133,5 @@ class TopologyTask(Task):
         return Circuit(system, start, inputs, tuple(stored["period"]), np.array(stored["gene_scale"]))
 
     def apply_to(self, adata: AnnData | None, settings: Settings) -> Result:
-        return predict_cells(self.fitted_circuit(), self.blueprint["transform"], adata, settings)
+        with names_may_repeat():
+            return predict_cells(self.fitted_circuit(), self.blueprint["transform"], adata, settings)

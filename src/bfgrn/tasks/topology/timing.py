@@ -156,6 +156,11 @@ def _by_dose(course: Course, inputs: pd.DataFrame) -> list[Course]:
     is_first = course.times == course.times[0]
     if pd.Series(dose).groupby(course.times).nunique().max() == 1:
         return [course]
+    if 2 * len(set(dose)) > len(dose):
+        raise BfgrnError(
+            f"The levels of {listed(inputs)} differ from cell to cell, but an input takes one for each dose. "
+            "Round them, or leave the column out of task.inputs so that it is read as a gene."
+        )
     shared = is_first & (len(set(dose[is_first])) == 1)
     members = [shared | (dose == level) for level in np.unique(dose[~is_first])]
     return [
