@@ -2,6 +2,7 @@ import json
 import signal
 
 import pandas as pd
+import psutil
 import pytest
 import torch
 from kill_and_resume import kill, outcome
@@ -51,6 +52,17 @@ def test_a_resumed_run_ends_like_an_unbroken_one(cases, tmp_path, stop_after, mo
     assert pd.read_csv(tmp_path / "run" / "history.csv")["epoch"].tolist() == [1, 2, 3, 4]
 
 
+def test_two_processes_resume_and_leave_none_behind(cases, tmp_path, stop_after):
+    options = {"trainer": EPOCHS | {"devices": 2}, "resume": True}
+    train(cases["classify"], **options, out=tmp_path / "unbroken")
+    stop_after.add(2)
+    with pytest.raises(Stop):
+        train(cases["classify"], **options, out=tmp_path / "run")
+    assert not any("bfgrn.runs.helper" in child.cmdline() for child in psutil.Process().children())
+    train(cases["classify"], **options, out=tmp_path / "run")
+    assert outcome(tmp_path / "run") == outcome(tmp_path / "unbroken")
+
+
 def test_a_run_that_stopped_early_trains_no_further(cases, tmp_path, stop_after):
     options = {"trainer": {"max_epochs": 60}, "model": {"patience": 1}}
     train(cases["classify"], **options, out=tmp_path / "unbroken")
@@ -73,6 +85,18 @@ def test_only_the_same_run_is_continued(cases, tmp_path, stop_after):
         train(cases["classify"], **options, resume=True, seed=1)
     fit = train(cases["classify"], **options, overwrite=True, resume=True)
     assert any("continues from" in finding.text for finding in fit.findings)
+
+
+def test_ctrl_c_stops_the_run_and_still_works_afterwards(cases, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    handler = signal.getsignal(signal.SIGINT)
+    monkeypatch.setattr("bfgrn.runs.tracking.Tracker.add_epoch", interrupt)
+    with pytest.raises(SystemExit, match="1"):
+        train(cases["classify"], out=tmp_path)
+    assert json.loads((tmp_path / "status.json").read_text())["status"] == "failed"
+    assert signal.getsignal(signal.SIGINT) == handler
 
 
 def test_a_killed_process_fails_and_is_continued(cases, tmp_path):

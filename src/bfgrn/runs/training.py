@@ -1,6 +1,7 @@
 """The one training path."""
 
 import logging
+import signal
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -72,8 +73,7 @@ def _fit(
             num_sanity_val_steps=0,
             **trainer_options(team, [WholeFiles()], callbacks),
         )
-        # Lightning's handler of SIGTERM would exit with status 0, ignore a late signal, or hang between ranks.
-        trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+        _leave_signals_alone(trainer)
         resumed = checkpoint if checkpoint and checkpoint.is_file() else None
         if resumed:
             note("Training continues from the last checkpoint.")
@@ -84,6 +84,14 @@ def _fit(
                 stack.enter_context(replayed(module))
             trainer.fit(module, datamodule=data, ckpt_path=resumed, weights_only=True)
     return module, data
+
+
+def _leave_signals_alone(trainer: Trainer) -> None:
+    """Lightning's handler of SIGTERM would exit with status 0, ignore a late signal, or hang between ranks."""
+    connector = trainer._signal_connector
+    connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+    # After one Ctrl-C it ignores all further ones, until it restores this.
+    connector._original_handlers = {signal.SIGINT: signal.getsignal(signal.SIGINT)}
 
 
 @contextmanager
