@@ -68,27 +68,33 @@ def pooled(folder, seed):
     return compare(folder, seed, True, {"no graph": ABLATIONS["no graph"], "mlp": OTHERS["mlp"]})
 
 
-def pretraining(folder, seed):
+def pretraining(folder, seed, name="bfreg", **shape):
     """The imputer sees all 50 training lines; the forecaster, all or a quarter of them."""
     table = phospho()
     lines = np.random.default_rng(seed).permutation(table["cell_line"][table["split"] == "train"].unique())
     tables = {"all": table, "quarter": table[~table["cell_line"].isin(lines[len(lines) // 4 :])]}
-    task = {"name": "forecast", "pool_group": False}
-    for name, shape in (("bfreg", {}), ("paper", {"width": 16, "alpha": 5e-3})):
-        imputer = folder / f"{name}_{seed}"
-        train("impute", table, folder, seed, model={"name": name, "batch_size": 128} | shape)[0].save(imputer)
-        starts = {
-            "from scratch": {"model": name},
-            "frozen": {"model": name, "pretrained": imputer},
-            "tuned": {"model": {"name": name, "freeze": False}, "pretrained": imputer},
-        }
-        for share, rows in tables.items():
-            for start, settings in starts.items():
-                yield row(f"{name}, {share}, {start}", *train(task, rows, folder, seed, **settings))
+    imputer = folder / f"{name}_{seed}"
+    train("impute", table, folder, seed, model={"name": name, "batch_size": 128} | shape)[0].save(imputer)
+    starts = {
+        "from scratch": {"model": name},
+        "frozen": {"model": name, "pretrained": imputer},
+        "tuned": {"model": {"name": name, "freeze": False}, "pretrained": imputer},
+    }
+    for share, rows in tables.items():
+        for start, settings in starts.items():
+            yield row(
+                f"{share}, {start}",
+                *train({"name": "forecast", "pool_group": False}, rows, folder, seed, **settings),
+            )
+
+
+def paper_pretraining(folder, seed):
+    """The same in the paper's form."""
+    return pretraining(folder, seed, "paper", width=16, alpha=5e-3)
 
 
 def main():
-    parts = {part.__name__: part for part in (alone, pooled, pretraining)}
+    parts = {part.__name__: part for part in (alone, pooled, pretraining, paper_pretraining)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), metavar="PART", help=", ".join(parts))
     parser.add_argument("--seeds", type=int, default=5)

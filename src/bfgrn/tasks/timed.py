@@ -74,11 +74,7 @@ def timed_predictions(
     obs[find_column(settings.data.time_column, obs.columns) or keys.TIME] = obs[keys.TIME] = times
     obs.index = pd.RangeIndex(len(obs)).astype(str)
     transform = Transform.from_dict(task.blueprint["transform"])
-    # A cell's library size is all that `invert` reads of its row, so the genes go side by side, a row each.
-    repeat = pd.Series(rows).groupby(rows).cumcount().to_numpy()
-    wide = np.zeros((adata.n_obs, repeat.max(initial=0) + 1, len(task.genes)), dtype=np.float32)
-    wide[rows, repeat] = values
-    restored = transform.invert(wide.reshape(adata.n_obs, -1), adata).reshape(wide.shape)[rows, repeat]
+    restored = transform.inverse(adata)(values, rows)
     predictions = AnnData(restored.astype(np.float32), obs=obs, var=pd.DataFrame(index=task.genes))
     if transform.method != "none":
         predictions.layers[keys.TRANSFORMED] = values.astype(np.float32)
