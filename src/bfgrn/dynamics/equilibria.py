@@ -66,7 +66,7 @@ class Equilibria:
 
     @property
     def is_stable(self) -> np.ndarray:
-        return ~fails_to_decay(self.eigenvalues).any(axis=1)
+        return fails_to_decay(self.eigenvalues).sum(axis=1) == 0
 
     @property
     def is_complete(self) -> bool:

@@ -46,7 +46,7 @@ def transformed(adata: AnnData, system: System, settings: DataSettings) -> tuple
 
     A system that was cut from a data set brings the transform for counts, and ignores that set's other genes.
     """
-    method = settings.transform
+    method: str = settings.transform
     if method == "auto":
         method = system.transform if system.transform and Scale.of(adata).kind == "counts" else "none"
     transform = None if method == "none" else Transform.choose(adata, method)

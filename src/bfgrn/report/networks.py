@@ -1,5 +1,7 @@
 """Figures of an inferred network and of its fitted circuit."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -29,13 +31,13 @@ def draw_network(edges: pd.DataFrame) -> Figure:
     figure, (axis,) = panels(size=(6.5, 6.8))
     for start, end, sign, score in zip(source, target, shown["sign"], shown["score"], strict=True):
         tip = ArrowStyle("-|>") if sign > 0 else ArrowStyle("|-|", widthA=0, widthB=0.35)
-        look = {
+        look: dict[str, Any] = {
             "color": colour(int(sign < 0)),
             "linewidth": 0.5 + 2.5 * score / shown["score"].max(),
             "alpha": 0.8,
         }
-        bend = {"connectionstyle": "arc3,rad=0.15", "shrinkA": 6, "shrinkB": 8, "mutation_scale": 13}
-        axis.add_patch(FancyArrowPatch(places[start], places[end], arrowstyle=tip, **look, **bend))
+        look |= {"connectionstyle": "arc3,rad=0.15", "shrinkA": 6, "shrinkB": 8, "mutation_scale": 13}
+        axis.add_patch(FancyArrowPatch(places[start], places[end], arrowstyle=tip, **look))
     axis.plot(*places.T, "o", color=GREY)
     for name, place, angle in zip(names, places, np.degrees(angles), strict=True):
         is_left = place[0] < -1e-9

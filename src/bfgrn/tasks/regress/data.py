@@ -70,7 +70,8 @@ class RegressionData(LightningDataModule):
         spans = listed(f"{name} from {low:g} to {high:g}" for name, (low, high) in ranges.items())
         note(
             f"Training on {settings.task.simulations} simulations with {spans}, "
-            f"noise {settings.simulation.noise:g} and initial states as in simulation.*. The network reads {self.width} values of each."
+            f"noise {settings.simulation.noise:g} and initial states as in simulation.*. "
+            f"The network reads {self.width} values of each."
         )
 
     def simulate_training_set(self) -> None:

@@ -30,6 +30,10 @@ class CloudSearch:
         self.converged = False
 
     def begin_stage(self) -> None:
+        if self.stage == 1:
+            # Moments cannot tell the kinds of noise apart, and one that they drove to zero has no slope left.
+            spreads = len(self.cloud.system.infer) + len(self.cloud.gene_scale)
+            self.z = torch.cat([self.z[:, :spreads], self.z[:, spreads:].clamp(min=-0.5)], 1)
         self.draws = initial_draws(
             self.problem.shapes, self.particles if self.stage else ROUGH_PARTICLES, self.seed
         )
