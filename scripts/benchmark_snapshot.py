@@ -1,6 +1,6 @@
 """The figures of docs/benchmarks/snapshot.md.
 
-OMP_NUM_THREADS=1 python scripts/benchmark_snapshot.py [toggle deepxde six_genes batched_simulation]
+OMP_NUM_THREADS=1 python scripts/benchmark_snapshot.py [toggle deepxde paper six_genes batched_simulation]
 """
 
 from pathlib import Path
@@ -47,7 +47,10 @@ def deepxde():
     ours = np.median([fit(adata)[1] for _ in range(4)])
     error, theirs = deepxde_models.toggle(adata, goal=3e-3)
     print(f"bfgrn {ours:.2f} s; DeepXDE {error:.3g} in {theirs:.0f} s; ratio {theirs / ours:.0f}")
-    for seed in SEEDS[:3]:
+
+
+def paper():
+    for seed in SEEDS:
         found, seconds = fit(
             bfgrn.simulate("toggle", simulation=TOGGLE, seed=seed), model={"name": "paper", "box": [0.5, 3.5]}
         )
@@ -110,4 +113,4 @@ def batched_simulation():
 
 
 if __name__ == "__main__":
-    run_chosen(toggle, deepxde, six_genes, batched_simulation)
+    run_chosen(toggle, deepxde, paper, six_genes, batched_simulation)

@@ -94,6 +94,13 @@ def test_help_and_mistakes_load_no_numerical_library(tmp_path, arguments):
     assert "hydra" in imports and not {"torch", "numpy", "pandas"} & set(imports.split())
 
 
+def test_an_override_narrows_a_sweep_preset(command, tmp_path):
+    command(
+        "simulate", "sweep=snapshots", "simulation.points=4", "simulation.noise=0", "seed=0,1", "out=sweep"
+    )
+    assert len(list(tmp_path.glob("sweep/*/status.json"))) == 2
+
+
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_composes_into_valid_settings(command, preset):
     values = yaml.safe_load(command("train", preset, "--cfg", "job"))

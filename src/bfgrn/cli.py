@@ -49,9 +49,7 @@ TEXT_KEY = re.compile(
 # These take a list or a number too, so they are text only when they name a file.
 MAYBE_FILE_KEY = re.compile(r"data\.genes|task\.regulators|tissue\.edges")
 # Maps whose keys are the user's own names.
-OPEN_KEY = re.compile(
-    r"(parameters|simulation\.\w+|task\.\w+)\..+|parameters|simulation\.\w+|task\.(noise|decay)"
-)
+OPEN_KEY = re.compile(r"(parameters|simulation\.inputs|task\.(noise|decay|ranges|test_ranges))(\..+)?")
 
 
 def main() -> None:

@@ -90,9 +90,7 @@ def tuned_logistic(
 
 def require_trees(names: list[str]) -> None:
     if "xgboost" in names and not importlib.util.find_spec("xgboost"):
-        raise BfgrnError(
-            "task.baselines names xgboost, which is not installed. Run: pip install 'bfgrn[xgboost]'"
-        )
+        raise BfgrnError("task.baselines names xgboost, which is not installed. Run: pip install xgboost")
 
 
 def tree_probabilities(name: str, values: Matrix, labels: np.ndarray, query: Matrix, seed: int) -> np.ndarray:

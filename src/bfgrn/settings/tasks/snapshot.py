@@ -33,9 +33,9 @@ class PaperDensity(ModelSettings):
     box: tuple[float, float] | None = None  # the range of every gene; by default that of the data
     # Of the PDE, initial, data and normalisation losses.
     weights: tuple[NonNegative, NonNegative, NonNegative, NonNegative] = (1, 1, 1000, 1)
-    pde_points: Count = 2500
+    pde_points: Count = 1000
     initial_points: Count = 500
-    normalisation_points: Count = 400
+    normalisation_points: Count = 100
     learning_rate: Positive = 1e-3
     steps: Count = 500  # Adam steps in an epoch
     epochs: ClassVar[int] = 10

@@ -18,7 +18,6 @@ from bfgrn.tasks.snapshot.data import SnapshotData, SnapshotProblem
 from bfgrn.tasks.snapshot.task import SnapshotTask
 
 MOST_GENES = 3
-REACH = 3.0  # the network sees each gene, and time, between −REACH and REACH
 
 
 class PaperDensity(AdamSteps, SnapshotTask):
@@ -101,7 +100,7 @@ class PaperDensity(AdamSteps, SnapshotTask):
             np.histogramdd((cells - low) / sides, model.bins, [(0, 1)] * genes)[0].ravel() / len(cells)
             for cells in populations
         ]
-        pde, initial = sobol.draw(model.pde_points), sobol.draw(model.initial_points)
+        initial = sobol.draw(model.initial_points)
         # A regular grid: at random points, the integral of a sharp peak is mostly chance.
         spread = _midpoints(max(round(model.normalisation_points ** (1 / genes)), 1), genes)
         initial[:, -1] = 0
@@ -120,25 +119,26 @@ class PaperDensity(AdamSteps, SnapshotTask):
             )
 
         return {
-            "pde_points": pde,
-            "places": torch.tensor(self.corner + self.sides * pde.numpy()),
-            "rate_units": torch.tensor(2 * REACH / self.sides),
+            "box": torch.tensor(np.array([self.corner, self.sides])),
             "other_points": torch.cat([initial, at_each_time(self.bins), at_each_time(spread)]),
             "initial_density": torch.tensor(start).float(),
             "histograms": torch.tensor(np.concatenate(counts) * len(self.bins) / self.volume).float(),
         }
 
     def _losses(self, problem: SnapshotProblem, given: dict[str, Tensor]) -> dict[str, Tensor]:
-        cloud, places = problem.cloud, given["places"]
+        cloud, (corner, sides) = problem.cloud, given["box"]
+        # Fresh points in every step, or the network would obey the PDE at a fixed few and nowhere else.
+        points = torch.rand(self.settings.model.pde_points, self.genes + 1, device=corner.device)
+        places = corner + sides * points
         parameters = self.space_of(problem).values(self.z)
         field = cloud.system.rates.linearise(places[:, -1:], places[:, None, :-1], parameters, cloud.inputs)
         # Eq. 5 is the derivative of p along (f, 1), plus p div f, so one tangent is enough.
-        along = nn.functional.pad(field.value[:, 0], (0, 1), value=1.0) * given["rate_units"]
-        value, slope = self.network(REACH * (2 * given["pde_points"][None] - 1), along.float()[None])
+        along = nn.functional.pad(field.value[:, 0], (0, 1), value=1.0) * 2 / sides
+        value, slope = self.network(2 * points[None] - 1, along.float()[None])
         divergence = field.by_state().diagonal(dim1=-2, dim2=-1).sum(-1).float()
         pde = slope[0, :, 0] + value[0, :, 0] * divergence  # |p| and p give the same square
 
-        density = self.network(REACH * (2 * given["other_points"][None] - 1))[0][0, :, 0].abs()
+        density = self.network(2 * given["other_points"][None] - 1)[0][0, :, 0].abs()
         known = [len(given["initial_density"]), len(given["histograms"])]
         initial, binned, spread = density.split([*known, len(density) - sum(known)])
         return {
