@@ -226,7 +226,7 @@ def _explain(error: Exception) -> str:
     if isinstance(error, MissingConfigException) and error.missing_cfg_file:
         group, _, name = error.missing_cfg_file.rpartition("/")
         if extra := re.fullmatch(r"hydra/launcher/(joblib|submitit).*", error.missing_cfg_file):
-            return f"The {extra[1]} launcher is not installed. Run: pip install 'bfgrn[{extra[1]}]'"
+            return f"The {extra[1]} launcher is not installed. Run: pip install hydra-{extra[1]}-launcher"
         choices = [option for option in error.options or [] if option not in ("none", "default")]
         return f"There is no {group or 'config'} '{name}'. {suggest(name, choices)}"
     if unknown := re.match(r"Could not override '([^']+)'", text):

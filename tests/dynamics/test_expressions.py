@@ -56,7 +56,7 @@ def test_any_text_is_read_or_refused_with_a_message(text):
 
 @pytest.mark.parametrize(
     ("text", "expected"),
-    [("-x^2", -(X**2)), ("2^3^2", 512), ("x - y - 1", X - Y - 1), ("x / y * 2", 2 * X / Y), ("2^-1", 0.5)],
+    [("-x^2", -(X**2)), ("2^3^2", 512), ("x – y − 1", X - Y - 1), ("x / y * 2", 2 * X / Y), ("2^-1", 0.5)],
 )
 def test_precedence(text, expected):
     assert value_of(text) == pytest.approx(expected)

@@ -121,7 +121,7 @@ def _mask_words(text: str, meanings: Mapping[str, Expr]) -> tuple[str, list[str 
         return f" w{len(words) - 1} "
 
     tokens = rf"`([^`]+)`|({declared}{NAME})|({NUMBER})|([-+*/^(),])|(\S)"
-    return " ".join(re.sub(tokens, mask, text.replace("−", "-")).split()), words
+    return " ".join(re.sub(tokens, mask, re.sub("[−–]", "-", text)).split()), words
 
 
 def _build(node: ast.AST, words: list[str | float], meanings: Mapping[str, Expr], depth: int) -> Expr:

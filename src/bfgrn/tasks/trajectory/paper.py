@@ -55,8 +55,10 @@ class PaperPinn(AdamSteps, TrajectoryTask):
         is_measured = course.values.isfinite()
         data = torch.where(is_measured, predicted - course.values, 0) / course.output_scale
         model = self.settings.model
+        # At full weight from the start, a heavy ODE loss holds the network at some solution far from the data.
+        ramp = min(1.5 * self.current_epoch / (self.settings.trainer.max_epochs or 1), 1)
         return {
-            "ode_loss": (model.ode_weight, ode.square().mean()),
+            "ode_loss": (min(model.ode_weight, model.ode_weight**ramp), ode.square().mean()),
             "data_loss": (model.data_weight, data.square().sum() / is_measured.sum()),
             "initial_loss": (model.initial_weight, initial.square().mean()),
         }
