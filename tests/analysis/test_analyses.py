@@ -38,6 +38,11 @@ def test_steady_states_in_tiny_units_and_at_zero(system_file):
     assert list(table["stable"]) == [True, False, True]
 
 
+def test_a_gene_may_be_named_like_a_column(system_file):
+    table = bfgrn.analyze(system_file("equations: {stable: 2 - stable}"), "steady_states").steady_states
+    assert table["stable"].item() and table["stable_gene"].item() == pytest.approx(2)
+
+
 def test_folds_of_a_cubic(system_file):
     kinds, values = special_points(
         system_file("equations: {x: r + x - x^3}\nparameters: {r: 0}"), "r", [-1, 1]

@@ -194,3 +194,7 @@ def test_the_command_trains_and_its_saved_model_predicts_the_same(command, tmp_p
     saved = anndata.read_h5ad(tmp_path / "run/predictions.h5ad")
     again = bfgrn.predict(tmp_path / "run", tmp_path / "courses.csv", times=["1h", "2h", "5h"])
     np.testing.assert_allclose(saved.X, again.X, atol=1e-5)
+
+
+def test_a_gene_that_was_never_measured_is_not_forecast():
+    assert list(train(courses(12).assign(never=np.nan), **BRIEF).predictions.var_names) == GENES

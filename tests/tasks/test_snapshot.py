@@ -35,7 +35,10 @@ def test_noise_is_told_apart_from_the_initial_spread(decay, tmp_path):
     assert cells.X.mean() == pytest.approx(4 - 3 / np.e, rel=0.02)
     assert cells.layers["bfgrn_noise_free"].std() == pytest.approx(0.5 / np.e, rel=0.1)
     moved = fit.predict(pd.DataFrame({"time": [1, 0], "x": [6.0, 4.0]}), times=[3])
-    np.testing.assert_allclose(moved.layers["bfgrn_noise_free"].ravel(), [4, 4 + 2 / np.e], rtol=0.03)
+    np.testing.assert_allclose(moved.layers["bfgrn_noise_free"].ravel(), [4 + 2 / np.e, 4], rtol=0.03)
+    for other_scale in (decaying_cells() * [1, 1000], decaying_cells().eval("x = (x - x.mean()) / x.std()")):
+        with pytest.raises(BfgrnError, match="another scale"):
+            fit.predict(other_scale, times=[9])
 
 
 def test_intrinsic_noise_is_inferred(decay):
@@ -56,6 +59,11 @@ def test_an_initial_population_with_two_modes(decay):
     fit = bfgrn.train("snapshot", cells, system=decay)
     assert fit.metrics["fits_data"]
     np.testing.assert_allclose(fit.parameters["estimate"], [2, 0.5], rtol=0.02)
+
+
+def test_a_small_flat_initial_population_is_not_blamed_on_the_model(decay):
+    design = {"snapshot_cells": 100, "times": [0, 1, 2, 4], "noise": 0.02}
+    assert bfgrn.train("snapshot", system=decay, simulation=design).metrics["test_loss"] < 1.5
 
 
 def test_replicates_that_differ_widen_the_intervals(decay):
@@ -105,6 +113,9 @@ def test_inputs_gaps_and_held_out_times(system_file):
     cells.X[cells.obs["time"] == 2] += 5
     fit = bfgrn.train("snapshot", cells, system=system, data={"holdout_times": [2]})
     assert fit.metrics["parameter_error"] < 0.01 and fit.metrics["holdout_w1"] == pytest.approx(5, rel=0.02)
+    query = pd.DataFrame({"time": 0, "dose": [10, 10], "lost": ["WT", "x"], "x": 1.0, "y": 1.0})
+    moved = fit.predict(query, times=[30], data={"knockout_key": "lost"})
+    np.testing.assert_allclose(moved.layers["bfgrn_noise_free"][:, 0], [20, 0], atol=0.2)
 
 
 def test_the_papers_network_finds_the_parameter_by_itself(system_file):
@@ -127,6 +138,11 @@ def test_the_papers_network_finds_the_parameter_by_itself(system_file):
         (lambda rows: rows.query("time == 0"), {}, "one time point"),
         (lambda rows: rows.assign(z=1.5), {}, "which the system lacks"),
         (lambda rows: rows, {"tissue": {"cells": 4}}, "tissue of 4 cells"),
+        (
+            lambda rows: rows.assign(arm="a"),
+            {"data": {"condition_key": "arm"}},
+            "does not use data.condition_key",
+        ),
         (lambda rows: rows.assign(time=rows.index), {}, "form no populations"),
     ],
 )

@@ -102,6 +102,8 @@ def test_the_circuit_predicts_a_knockout_that_it_never_saw(run):
     np.testing.assert_allclose(
         predicted.X[0], solve(np.full(4, 0.9), [0, 6], np.array([1, 0, 1, 1]))[-1], atol=0.3
     )
+    later = bfgrn.predict(folder / "run", start.assign(time=10), times=[16], data={"knockout_key": "lacks"})
+    np.testing.assert_allclose(later.X, predicted.X, atol=1e-4)
     effects = bfgrn.analyze(folder / "run", {"name": "knockout", "genes": ["B"]}).knockout.set_index("gene")
     assert effects["change"]["D"] > 0.5 > -0.5 > effects["change"]["NKX2-1"]
 
@@ -271,3 +273,10 @@ def test_the_commands_of_the_tutorial(public_data, command, tmp_path):
     effects = pd.read_csv(tmp_path / "runs/semrau_knockout/knockout.csv", index_col="gene")
     assert effects["after"]["Esrrb"] == 0
     assert effects["change"].drop("Esrrb").min() < -0.05
+
+
+def test_one_repeated_row_does_not_turn_tracks_into_snapshots():
+    table = pd.DataFrame(np.random.default_rng(0).random((40, 4)), columns=GENES)
+    table = table.assign(series=table.index // 4, time=table.index % 4)
+    with pytest.raises(bfgrn.BfgrnError, match="two rows for one series"):
+        bfgrn.check("topology", pd.concat([table, table.head(1)], ignore_index=True))

@@ -14,6 +14,8 @@ from bfgrn.report.result import Result
 from bfgrn.report.style import colour, literal, panels
 from bfgrn.settings import Settings
 
+OWN_COLUMNS = ("stable", "leading_eigenvalue", "label", "branch", "value")
+
 
 def analyze(circuit: Circuit, settings: Settings) -> Result:
     field = Field(circuit)
@@ -60,6 +62,7 @@ def state_table(circuit: Circuit, states: np.ndarray, stable: np.ndarray) -> pd.
         for gene in system.genes
         for cell in range(system.cells)
     ]
+    names = [f"{name}_gene" if name in OWN_COLUMNS else name for name in names]
     values = pd.DataFrame(states.mT.reshape(len(states), len(names)), columns=names)
     return pd.concat([pd.DataFrame({"stable": stable}), values], axis=1)
 

@@ -38,19 +38,7 @@ def gather_populations(
 ) -> Populations:
     """Cells that lack different genes form different snapshots, so that nothing has to be filled in."""
     obs, values = adata.obs, adata.to_df().to_numpy(float)
-    design = pd.DataFrame(
-        {index: _input(obs, name) for index, name in enumerate(inputs)}, index=range(len(obs))
-    )
-    entries = (
-        obs[keys.KNOCKOUT].astype(object).fillna("").to_numpy(str)
-        if keys.KNOCKOUT in obs
-        else [""] * len(obs)
-    )
-    design["knockout"] = pd.Series(entries).map(
-        {entry: " ".join(split_genes(entry)) for entry in set(entries)}
-    )
-    condition = design.groupby(list(design)).ngroup().to_numpy()
-    conditions = design.iloc[np.unique(condition, return_index=True)[1]]
+    condition, levels, knockouts = conditions_of(obs, inputs)
     replicate = (
         pd.factorize(obs[keys.SERIES], sort=True)[0] if keys.SERIES in obs else np.zeros(len(obs), int)
     )
@@ -77,9 +65,31 @@ def gather_populations(
             )
             for r in kept
         ],
-        inputs=conditions.drop(columns="knockout").to_numpy(float),
-        knockouts=[entry.split() for entry in conditions["knockout"]],
+        inputs=levels,
+        knockouts=knockouts,
         replicate_count=int(replicate.max()) + 1,
+    )
+
+
+def conditions_of(obs: pd.DataFrame, inputs: Sequence[str]) -> tuple[np.ndarray, np.ndarray, list[list[str]]]:
+    """Each row's condition, and the inputs [Q, I] and knocked-out genes of the Q conditions."""
+    design = pd.DataFrame(
+        {index: _input(obs, name) for index, name in enumerate(inputs)}, index=range(len(obs))
+    )
+    entries = (
+        obs[keys.KNOCKOUT].astype(object).fillna("").to_numpy(str)
+        if keys.KNOCKOUT in obs
+        else [""] * len(obs)
+    )
+    design["knockout"] = pd.Series(entries).map(
+        {entry: " ".join(split_genes(entry)) for entry in set(entries)}
+    )
+    condition = design.groupby(list(design)).ngroup().to_numpy()
+    distinct = design.iloc[np.unique(condition, return_index=True)[1]]
+    return (
+        condition,
+        distinct.drop(columns="knockout").to_numpy(float),
+        [entry.split() for entry in distinct["knockout"]],
     )
 
 

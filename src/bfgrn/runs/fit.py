@@ -12,7 +12,7 @@ from anndata import AnnData
 from bfgrn.data.reading import read_data
 from bfgrn.data.tables import find_column
 from bfgrn.data.times import check_unit, time_unit
-from bfgrn.messages import BfgrnError
+from bfgrn.messages import BfgrnError, warn
 from bfgrn.report.result import Result
 from bfgrn.runs.folder import own_folder
 from bfgrn.runs.inputs import Provenance, Source, choose_source
@@ -66,6 +66,8 @@ class Fit(Result):
             raise BfgrnError("There is nothing to predict for. Give data.path=FILE or times=[...].")
         with running("predict", settings, source) as run, torch.random.fork_rng([]):
             torch.manual_seed(settings.seed)
+            if not self.trusted:
+                warn(f"The model's own verdict was: {self.verdict[0]}")
             columns = self.module.extra_columns(settings, self.module.blueprint)
             adata = (
                 None

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from bfgrn.data.reading import read_data
 from bfgrn.data.times import time_unit
-from bfgrn.messages import note
+from bfgrn.messages import BfgrnError, note
 from bfgrn.runs.inputs import Source
 from bfgrn.settings import DataSettings, Settings, changed
 from bfgrn.tasks.saved import task_class
@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 def prepare(settings: Settings, source: Source | None) -> tuple[LightningDataModule, dict[str, Any]]:
     task = task_class(settings)
     roles = settings.data
+    for key, advice in task.refused_keys:
+        if getattr(roles, key):
+            raise BfgrnError(f"task={settings.task.name} does not use data.{key}. {advice}")
     if source is None:
         source, roles = task.simulate(settings), DataSettings(genes=roles.genes, ignore=roles.ignore)
         roles.knockout_key = "knockout" if settings.simulation.knockout else None

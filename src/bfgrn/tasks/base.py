@@ -33,6 +33,8 @@ class Task(LightningModule, ABC):
     mini_batch: ClassVar[bool] = False
     # True where the training set is simulated even when the user gives data.
     always_simulates: ClassVar[bool] = False
+    # The data.* keys that this task cannot honour, each with what to do instead.
+    refused_keys: ClassVar[tuple[tuple[str, str], ...]] = ()
     # Tables of the training result that are small enough to travel inside the saved model.
     kept_tables: ClassVar[tuple[str, ...]] = ()
     # The metrics that `collect` summarises and draws.

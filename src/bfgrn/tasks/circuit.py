@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from anndata import AnnData
 from torch import Tensor
@@ -16,8 +17,13 @@ from bfgrn.messages import BfgrnError
 from bfgrn.settings import Settings, plain
 from bfgrn.tasks.base import Task
 
+FARTHEST_QUERY = 100
+
 
 class CircuitTask(Task):
+    refused_keys = (
+        ("condition_key", "Put the treatment in the equations, as one of the system's `inputs`."),
+    )
     resumable = False
     headline_metrics = ("parameter_error", "pinn_parameter_error", "network_solver_mse", "test_loss")
 
@@ -78,8 +84,28 @@ class CircuitTask(Task):
         )
 
     def transformed(self, adata: AnnData) -> AnnData:
-        stored = self.blueprint["transform"]
-        return Transform.from_dict(stored).apply(adata) if stored else adata
+        """A query on the scale of the fit. Equations hold in one set of units, so another stops here."""
+        if stored := self.blueprint["transform"]:
+            return Transform.from_dict(stored).replay(adata)
+        system = self.fitted_system()
+        sizes = pd.Series(self.blueprint["gene_scale"], system.genes)
+        values = adata.to_df().set_axis(system.spelled(list(adata.var_names)), axis=1).filter(system.genes)
+        is_scored = (
+            len(values) > 9 and (values.mean().abs() < 1e-3).all() and np.allclose(values.std(), 1, atol=0.06)
+        )
+        too_large = values.columns[values.abs().median() > FARTHEST_QUERY * sizes[values.columns]]
+        if len(too_large) or (
+            values.size and is_scored and self.start.mean() > 0.5 * self.start.abs().mean()
+        ):
+            seen = (
+                f"{too_large[0]} is over {FARTHEST_QUERY} times its size"
+                if len(too_large)
+                else "it is z-scored, unlike"
+            )
+            raise BfgrnError(
+                f"The data is on another scale: {seen} in the fit. Give it in the units of training."
+            )
+        return adata
 
     def load_state_dict(self, state_dict: Any, strict: bool = True, assign: bool = False) -> Any:
         # Training settles how many windows and starts there are, so buffers take the stored shapes.

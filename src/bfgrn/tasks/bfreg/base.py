@@ -41,6 +41,9 @@ class BFRegTask(Task):
     mini_batch = True
     higher_is_better: ClassVar[bool] = False  # of the first headline metric, by which priors are compared
     decay_all: ClassVar[bool] = False  # weight decay on every parameter, not on dense layers alone
+    refused_keys = (
+        ("knockout_key", "Leave it out; forecasts and flows take that column as data.condition_key."),
+    )
     mean: Tensor
     scale: Tensor
 

@@ -12,7 +12,7 @@ from torch.nn import functional
 from bfgrn import keys
 from bfgrn.data.cells import in_batches
 from bfgrn.evaluation.forecasts import choose_noise
-from bfgrn.messages import BfgrnError, note, warn
+from bfgrn.messages import BfgrnError, listed, note, warn
 from bfgrn.nn.bfreg.backbone import Backbone, merged_edges
 from bfgrn.nn.decoders import Coupling, DenseDecoder, GeneDecoder
 from bfgrn.report.forecasts import Tested, describe_forecasts
@@ -70,6 +70,9 @@ class ForecastTask(BFRegTask):
 
     @classmethod
     def prepare(cls, adata: AnnData, settings: Settings) -> tuple[ForecastData, dict[str, Any]]:
+        if isinstance(adata.X, np.ndarray) and (is_empty := np.isnan(adata.X).all(axis=0)).any():
+            warn(f"Never measured, and so not forecast: {listed(adata.var_names[is_empty])}.")
+            adata = adata[:, ~is_empty].copy()
         return prepare_forecast(adata, settings)
 
     def initialise(self, data: ForecastData) -> None:

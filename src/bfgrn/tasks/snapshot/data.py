@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from anndata import AnnData
+from scipy import stats
 
 from bfgrn.data.populations import Populations, Snapshot, gather_populations
 from bfgrn.data.times import require_times
@@ -143,12 +144,12 @@ def _shapes(standardised: np.ndarray, is_exact: bool, seed: int) -> np.ndarray:
     is_measured = np.isfinite(standardised).any(axis=0)
     cells = standardised[np.isfinite(standardised[:, is_measured]).all(axis=1)]
     own = cells[:, is_measured & (cells.std(axis=0) > 0.5)] if len(cells) else cells
-    count = max(len(own), 1)
-    departures = np.r_[
-        (own**3).sum(axis=0) / np.sqrt(6 * count),
-        (own**4 - 3).sum(axis=0) / np.sqrt(24 * count),
-        np.triu(own.T @ own, 1).ravel() / np.sqrt(count),
-    ]
-    if not is_exact and (len(cells) < 30 or np.abs(departures).max(initial=0) < 4):
+    if not is_exact and (len(cells) < 30 or not own.size or _departure_from_normal(own) < 3):
         return cells[:0]
     return np.random.default_rng(seed).permutation(cells)[:MOST_SHAPE_CELLS]
+
+
+def _departure_from_normal(cells: np.ndarray) -> float:
+    """The largest z-score of any gene's skew or kurtosis, or of any pair's correlation."""
+    correlations = np.triu(cells.T @ cells, 1).ravel() / np.sqrt(len(cells))
+    return float(np.abs(np.r_[stats.skewtest(cells)[0], stats.kurtosistest(cells)[0], correlations]).max())

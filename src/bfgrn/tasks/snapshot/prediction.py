@@ -1,6 +1,6 @@
 """Cells of the fitted population at any time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -8,8 +8,9 @@ import pandas as pd
 from anndata import AnnData
 
 from bfgrn import keys
+from bfgrn.data.populations import conditions_of
 from bfgrn.data.times import parse_times, require_times
-from bfgrn.dynamics.matching import check_columns
+from bfgrn.dynamics.matching import check_columns, with_knockouts
 from bfgrn.dynamics.solver import solve
 from bfgrn.dynamics.stepping import march_noisily
 from bfgrn.dynamics.system import System
@@ -60,35 +61,28 @@ def predict_cells(fitted: FittedPopulation, adata: AnnData | None, settings: Set
     """Cells of the fitted population under each condition or, given data, those cells moved on."""
     if settings.times is None:
         raise BfgrnError("A snapshot model predicts cells at given times. Add times=[...].")
-    times, random, system = (
-        np.unique(parse_times(settings.times)),
-        np.random.default_rng(settings.seed),
-        fitted.system,
-    )
+    times, random = np.unique(parse_times(settings.times)), np.random.default_rng(settings.seed)
     if adata is None:
         chosen = np.resize(random.permutation(fitted.start.shape[1]), settings.task.predicted_cells)
-        batches = [
-            (start[chosen], fitted.origin, np.arange(len(chosen)), q) for q, start in enumerate(fitted.start)
-        ]
+        cells = np.concatenate(fitted.start[:, chosen])
+        origins = np.full(len(cells), fitted.origin)
+        condition = np.repeat(np.arange(len(fitted.start)), len(chosen))
+        obs = _describe(fitted, condition).assign(cell=np.arange(len(cells)) % len(chosen))
     else:
-        batches = _given_cells(fitted, adata, settings)
-    names, frames, values = [*system.genes, *system.observables], [], []
-    for cells, origin, numbers, condition in batches:
-        values.append(
-            fitted.values(names, fitted.moved(cells, origin, times, condition, random), times, condition)
-        )
-        levels = fitted.inputs[condition, 0]
-        columns: dict[str, object] = {
-            "time": np.repeat(times, len(cells)),
-            "cell": np.tile(numbers, len(times)),
-        }
-        columns |= dict(zip(system.inputs, levels, strict=False))
-        if system.dosed:
-            columns["knockout"] = ",".join(np.array(system.genes)[system.knocked_out(levels)])
-        frames.append(pd.DataFrame(columns))
-    clean = np.vstack([part.reshape(-1, len(names)) for part in values])
-    obs = pd.concat(frames, ignore_index=True).rename(index=str)
-    rows = AnnData(
+        fitted, cells, condition = _given_cells(fitted, adata, settings)
+        origins = require_times(adata, settings.data)
+        obs = adata.obs.filter(regex="^(?!bfgrn_)").assign(**{keys.START_ROW: adata.obs_names})
+
+    names = [*fitted.system.genes, *fitted.system.observables]
+    by_time = np.empty((len(times), len(cells), len(names)))
+    for (origin, q), rows in (
+        pd.DataFrame({"origin": origins, "q": condition}).groupby(["origin", "q"]).indices.items()
+    ):
+        by_time[:, rows] = fitted.values(names, fitted.moved(cells[rows], origin, times, q, random), times, q)
+    clean = by_time.reshape(-1, len(names))
+    moments = dict.fromkeys(["time", settings.data.time_column], np.repeat(times, len(cells)))
+    obs = pd.concat([obs] * len(times), ignore_index=True).assign(**moments).rename(index=str)
+    predicted = AnnData(
         fitted.blurred(names, clean, random), obs, pd.DataFrame(index=names), layers={keys.NOISE_FREE: clean}
     )
     return Result(
@@ -96,24 +90,36 @@ def predict_cells(fitted: FittedPopulation, adata: AnnData | None, settings: Set
             f"Predicted {len(obs):,} cells at {len(times)} times. X holds them as the assay would see them, and "
             f"layers['{keys.NOISE_FREE}'] without measurement noise."
         ],
-        figures={"Predicted populations": partial(draw_cells, rows)},
-        arrays={"predictions.h5ad": rows},
+        figures={"Predicted populations": partial(draw_cells, predicted)},
+        arrays={"predictions.h5ad": predicted},
     )
 
 
-def _given_cells(fitted: FittedPopulation, adata: AnnData, settings: Settings) -> list[tuple]:
-    system = fitted.system
-    check_columns(adata, system, settings.data)
+def _describe(fitted: FittedPopulation, condition: np.ndarray) -> pd.DataFrame:
+    """The inputs and the knockout of each cell's condition."""
+    system, levels = fitted.system, fitted.inputs[:, 0]
+    table = pd.DataFrame(levels[:, : len(system.inputs)], columns=list(system.inputs))
+    if system.dosed:
+        table["knockout"] = [
+            ",".join(np.array(system.genes)[absent]) for absent in system.knocked_out(levels)
+        ]
+    return table.iloc[condition]
+
+
+def _given_cells(
+    fitted: FittedPopulation, adata: AnnData, settings: Settings
+) -> tuple[FittedPopulation, np.ndarray, np.ndarray]:
+    """The model under the query's own inputs and knockouts, its cells [n, G], and each one's condition."""
+    check_columns(adata, fitted.system, settings.data)
+    condition, levels, knockouts = conditions_of(adata.obs, fitted.system.inputs)
+    system, inputs = with_knockouts(fitted.system, levels[:, None], knockouts)
     cells = (
         adata.to_df().set_axis(system.spelled(list(adata.var_names)), axis=1).reindex(columns=system.genes)
     )
-    if len(fitted.inputs) > 1 or cells.isna().any(axis=None):
+    cells = cells.mask(system.knocked_out(inputs[condition, 0]), 0.0)
+    if cells.isna().any(axis=None):
         raise BfgrnError(
-            f"Moving given cells needs a value of each of {listed(system.genes)} in every row, and a model of one "
-            "condition. Leave out data.path to predict the fitted population."
+            f"Moving cells needs every gene in every row, but {listed(cells.columns[cells.isna().any()])} has gaps. "
+            "Leave out data.path to predict the fitted population."
         )
-    times = require_times(adata, settings.data)
-    return [
-        (cells.to_numpy(float)[times == time], time, np.flatnonzero(times == time), 0)
-        for time in np.unique(times)
-    ]
+    return replace(fitted, system=system, inputs=inputs), cells.to_numpy(float), condition

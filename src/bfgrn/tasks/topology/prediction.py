@@ -15,7 +15,8 @@ from bfgrn.dynamics.circuit import Circuit
 from bfgrn.dynamics.simulation import as_anndata
 from bfgrn.dynamics.solver import solve
 from bfgrn.dynamics.system import System
-from bfgrn.messages import BfgrnError, note
+from bfgrn.dynamics.system_file import adjust
+from bfgrn.messages import BfgrnError, listed, note
 from bfgrn.report.courses import draw_rows
 from bfgrn.report.result import Result
 from bfgrn.settings import Settings
@@ -27,11 +28,13 @@ POINTS = 11
 def predict_cells(
     circuit: Circuit, transform: dict[str, Any], adata: AnnData | None, settings: Settings
 ) -> Result:
-    """One row for each start and time. Every row of `adata` is a start, whatever time it was measured at."""
+    """One row for each start and time. Every row of `adata` is a start."""
     system, start, inputs, (origin, end) = circuit.system, circuit.start, circuit.inputs, circuit.period
     if adata is not None:
         system, start, inputs = _starts(circuit, Transform.from_dict(transform), adata)
-        origin, end = 0.0, end - origin
+        duration, origin = end - origin, _common_time(adata)
+        end = origin + duration
+    system = adjust(system, settings.parameters)
     times = (
         np.linspace(origin, end, POINTS) if settings.times is None else np.unique(parse_times(settings.times))
     )
@@ -44,12 +47,24 @@ def predict_cells(
     verdict = f"The circuit was solved from {len(start):,} of the first cells of training."
     if adata is not None:
         rows.obs[keys.START_ROW] = adata.obs_names[rows.obs["series"]]
-        verdict = f"The circuit was solved from each of the {len(start):,} rows; `time` counts from that row."
+        verdict = f"The circuit was solved from each of the {len(start):,} rows, from time {origin:g}."
     result = Result([f"{verdict} The values are on the scale of system.yaml (transform {system.transform})."])
     result.arrays["predictions.h5ad"] = rows
     result.tables["predictions.csv"] = pd.concat([rows.obs, rows.to_df()], axis=1).reset_index(drop=True)
     result.figures["Predicted courses"] = partial(draw_rows, rows)
     return result
+
+
+def _common_time(adata: AnnData) -> float:
+    """When the rows were measured; 0 if they do not say."""
+    times = adata.obs[keys.TIME].dropna().unique() if keys.TIME in adata.obs else []
+    if len(times) > 1:
+        found = listed(f"{time:g}" for time in sorted(times))
+        raise BfgrnError(
+            f"The rows to start from are at several times ({found}). Give those "
+            "of one time, or drop the time column to count from each row."
+        )
+    return float(times[0]) if len(times) else 0.0
 
 
 def _starts(circuit: Circuit, transform: Transform, adata: AnnData) -> tuple[System, np.ndarray, np.ndarray]:

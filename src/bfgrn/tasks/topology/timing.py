@@ -131,6 +131,11 @@ def _kind(design: pd.DataFrame, branches: int, settings: Settings) -> str:
         is_uneven = len(longest) > LONGEST_UNEVEN_TRACK and len(np.unique((gaps / gaps.mean()).round(2))) > 30
         return "pseudotime" if is_uneven and design[keys.CELL].nunique() == 1 else "tracks"
     if by_experiment.nunique().max() <= MOST_SNAPSHOTS:
+        if (is_repeat := design.duplicated(["experiment", "time"])).mean() < 0.2:
+            raise BfgrnError(
+                f"The rows look like tracks, but {is_repeat.sum()} times there are two rows for one series and time. "
+                "Remove the repeats or tell them apart with data.series_key; for populations, set task.rows=snapshots."
+            )
         return "snapshots"
     if design.duplicated(["experiment", "time"]).mean() < 0.05 and design["experiment"].nunique() > 1:
         warn("A few series repeat a time, so the rows are not read as tracks. Check data.series_key.")
