@@ -9,8 +9,8 @@ import pandas as pd
 from anndata import AnnData
 
 from bfgrn import keys
-from bfgrn.data.tracks import split_genes
-from bfgrn.messages import BfgrnError, suggest, warn
+from bfgrn.data.tracks import input_column, knockout_names
+from bfgrn.messages import BfgrnError, warn
 
 FEWEST_CELLS = 5
 
@@ -76,14 +76,7 @@ def conditions_of(obs: pd.DataFrame, inputs: Sequence[str]) -> tuple[np.ndarray,
     design = pd.DataFrame(
         {index: _input(obs, name) for index, name in enumerate(inputs)}, index=range(len(obs))
     )
-    entries = (
-        obs[keys.KNOCKOUT].astype(object).fillna("").to_numpy(str)
-        if keys.KNOCKOUT in obs
-        else [""] * len(obs)
-    )
-    design["knockout"] = pd.Series(entries).map(
-        {entry: " ".join(split_genes(entry)) for entry in set(entries)}
-    )
+    design["knockout"] = knockout_names(obs)
     condition = design.groupby(list(design)).ngroup().to_numpy()
     distinct = design.iloc[np.unique(condition, return_index=True)[1]]
     return (
@@ -94,11 +87,7 @@ def conditions_of(obs: pd.DataFrame, inputs: Sequence[str]) -> tuple[np.ndarray,
 
 
 def _input(obs: pd.DataFrame, name: str) -> np.ndarray:
-    if name not in obs:
-        raise BfgrnError(
-            f"The system's input '{name}' is not a column of the data. {suggest(name, obs.columns)}"
-        )
-    levels = pd.to_numeric(obs[name].astype(object), errors="coerce").to_numpy(float)
+    levels = input_column(obs, name)
     if np.isnan(levels).any():
         raise BfgrnError(
             f"The input '{name}' is not a number in data row {np.isnan(levels).argmax() + 1}. Fill it in."

@@ -96,12 +96,8 @@ def _refuse_repeats(tracks: Tracks, times: np.ndarray) -> None:
 
 def _input_levels(obs: pd.DataFrame, name: str, tracks: Tracks) -> np.ndarray:
     """[N, C]. One filled row is enough; a cell with none takes its series' value, if there is only one."""
-    if name not in obs:
-        raise BfgrnError(
-            f"The system's input '{name}' is not a column of the data. {suggest(name, obs.columns)}"
-        )
     series, _, cell = tracks.place
-    levels = pd.to_numeric(obs[name].astype(object), errors="coerce").to_numpy(float)
+    levels = input_column(obs, name)
     low, high = np.full((2, *tracks.inputs.shape[:2]), np.nan)
     np.fmin.at(low, (series, cell), levels)
     np.fmax.at(high, (series, cell), levels)
@@ -127,6 +123,23 @@ def _knockouts(obs: pd.DataFrame, tracks: Tracks) -> list[list[str]]:
             )
         knockouts.append(list(choices.pop()) if choices else [])
     return knockouts
+
+
+def input_column(obs: pd.DataFrame, name: str) -> np.ndarray:
+    """The level of a system's input in each row; NaN where there is no number."""
+    if name not in obs:
+        raise BfgrnError(
+            f"The system's input '{name}' is not a column of the data. {suggest(name, obs.columns)}"
+        )
+    return pd.to_numeric(obs[name].astype(object), errors="coerce").to_numpy(float)
+
+
+def knockout_names(obs: pd.DataFrame) -> pd.Series:
+    """The genes knocked out in each row, joined by spaces."""
+    if keys.KNOCKOUT not in obs:
+        return pd.Series([""] * len(obs))
+    entries = pd.Series(obs[keys.KNOCKOUT].astype(object).fillna("").to_numpy())
+    return entries.map({entry: " ".join(split_genes(entry)) for entry in entries.unique()})
 
 
 def split_genes(entry: str) -> list[str]:

@@ -30,6 +30,16 @@ def unguarded(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text[1:]) else text
 
 
+def users_columns(obs: pd.DataFrame) -> pd.DataFrame:
+    """`obs` without the columns that reading added."""
+    return obs[[column for column in obs if not str(column).startswith("bfgrn_")]].copy()
+
+
+def as_table(adata: AnnData) -> pd.DataFrame:
+    """The columns of `obs`, then one for each gene."""
+    return pd.concat([adata.obs, adata.to_df()], axis=1).reset_index(drop=True)
+
+
 def write_table(frame: pd.DataFrame, path: str | Path) -> None:
     """Write CSV, or TSV for a `.tsv` path, without the index. Floats read back exactly."""
     safe = frame.set_axis([guarded(name) for name in frame.columns], axis=1)

@@ -1,6 +1,7 @@
 """Maximum likelihood against the solver's solution, by Gauss-Newton steps in a trust region."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -24,7 +25,7 @@ class Estimate:
     def deviance(self) -> float:
         return self.noise.deviance(self.solution.squares)
 
-    @property
+    @cached_property
     def covariance(self) -> Covariance:
         return Covariance.of(self.solution.weighted(self.noise.level)[:, :-1, :-1], len(self.solution.z))
 

@@ -2,8 +2,7 @@
 
 from functools import partial
 
-import pandas as pd
-
+from bfgrn.data.writing import as_table
 from bfgrn.dynamics.simulation import simulate, starts_exactly
 from bfgrn.dynamics.system_file import load_system
 from bfgrn.report.courses import draw_rows
@@ -26,7 +25,7 @@ def describe_simulation(settings: Settings) -> Result:
     return Result(
         verdict,
         metrics={"rows": adata.n_obs},
-        tables={"data.csv": pd.concat([adata.obs, adata.to_df()], axis=1)},
+        tables={"data.csv": as_table(adata)},
         figures={"Simulated data": partial(draw_cells if simulation.snapshot_cells else draw_rows, adata)},
         arrays={"data.h5ad": adata},
     )

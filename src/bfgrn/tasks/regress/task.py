@@ -11,6 +11,7 @@ from anndata import AnnData
 from torch import Tensor, nn
 
 from bfgrn import keys
+from bfgrn.data.writing import as_table
 from bfgrn.dynamics.simulation import simulate
 from bfgrn.dynamics.system import System
 from bfgrn.dynamics.system_file import load_system, system_from
@@ -161,7 +162,7 @@ class RegressTask(Task):
             if is_flagged.any()
             else f"All {len(obs)} series resemble the training simulations. The estimates hold only inside task.ranges."
         )
-        tables = {"parameters.csv": table, "series.csv": pd.concat([obs, by_series.to_df()], axis=1)}
+        tables = {"parameters.csv": table, "series.csv": as_table(by_series)}
         return Result(
             [verdict],
             not is_flagged.any(),

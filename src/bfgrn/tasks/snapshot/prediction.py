@@ -10,6 +10,7 @@ from anndata import AnnData
 from bfgrn import keys
 from bfgrn.data.populations import conditions_of
 from bfgrn.data.times import parse_times, require_times
+from bfgrn.data.writing import users_columns
 from bfgrn.dynamics.matching import check_columns, with_knockouts
 from bfgrn.dynamics.solver import solve
 from bfgrn.dynamics.stepping import march_noisily
@@ -71,7 +72,7 @@ def predict_cells(fitted: FittedPopulation, adata: AnnData | None, settings: Set
     else:
         fitted, cells, condition = _given_cells(fitted, adata, settings)
         origins = require_times(adata, settings.data)
-        obs = adata.obs.filter(regex="^(?!bfgrn_)").assign(**{keys.START_ROW: adata.obs_names})
+        obs = users_columns(adata.obs).assign(**{keys.START_ROW: adata.obs_names})
 
     names = [*fitted.system.genes, *fitted.system.observables]
     by_time = np.empty((len(times), len(cells), len(names)))

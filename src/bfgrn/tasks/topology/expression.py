@@ -11,7 +11,7 @@ from anndata import AnnData
 from bfgrn import keys
 from bfgrn.data.genes import match_names
 from bfgrn.data.numbers import to_float
-from bfgrn.data.tracks import split_genes
+from bfgrn.data.tracks import knockout_names
 from bfgrn.messages import BfgrnError, listed, note, suggest
 
 TOP_QUANTILE = 0.98
@@ -97,17 +97,9 @@ def input_levels(adata: AnnData, names: list[str]) -> pd.DataFrame:
     return levels
 
 
-def knockout_names(adata: AnnData) -> pd.Series:
-    """The genes knocked out in each row, joined by spaces."""
-    if keys.KNOCKOUT not in adata.obs:
-        return pd.Series([""] * adata.n_obs)
-    entries = pd.Series(adata.obs[keys.KNOCKOUT].astype(object).fillna("").to_numpy())
-    return entries.map({entry: " ".join(split_genes(entry)) for entry in entries.unique()})
-
-
 def knocked_out(adata: AnnData, genes: list[str]) -> np.ndarray:
     """[n, G]. Knockouts of other genes are passed over."""
-    codes, entries = pd.factorize(knockout_names(adata))
+    codes, entries = pd.factorize(knockout_names(adata.obs))
     table = np.zeros((len(entries), len(genes) + 1), dtype=bool)
     for row, entry in zip(table, entries, strict=True):
         row[match_names(entry.split(), genes)] = True

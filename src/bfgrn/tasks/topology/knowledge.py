@@ -15,10 +15,10 @@ from bfgrn.data.priors import read_prior
 from bfgrn.data.reading import gene_list
 from bfgrn.data.roles import as_list
 from bfgrn.data.tables import read_rows
+from bfgrn.data.tracks import knockout_names
 from bfgrn.evaluation.controls import shuffled
 from bfgrn.messages import BfgrnError, listed, note, suggest, warn
 from bfgrn.settings import PriorSettings, Settings
-from bfgrn.tasks.topology.expression import knockout_names
 
 MOST_PAIRS = 5_000_000
 BYTES_PER_PAIR = 350
@@ -73,7 +73,7 @@ def gather_knowledge(adata: AnnData, inputs: list[str], settings: Settings) -> K
 
 
 def check_knockouts(adata: AnnData, genes: list[str]) -> None:
-    names = sorted({name for entry in knockout_names(adata).unique() for name in entry.split()})
+    names = sorted({name for entry in knockout_names(adata.obs).unique() for name in entry.split()})
     found = match_names(names, genes) >= 0
     if strangers := [name for name, is_found in zip(names, found, strict=True) if not is_found]:
         raise BfgrnError(

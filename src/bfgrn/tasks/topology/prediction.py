@@ -4,13 +4,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 
 from bfgrn import keys
 from bfgrn.data.genes import align
 from bfgrn.data.times import parse_times
 from bfgrn.data.transform import Transform
+from bfgrn.data.writing import as_table
 from bfgrn.dynamics.circuit import Circuit
 from bfgrn.dynamics.simulation import as_anndata
 from bfgrn.dynamics.solver import solve
@@ -50,7 +50,7 @@ def predict_cells(
         verdict = f"The circuit was solved from each of the {len(start):,} rows, from time {origin:g}."
     result = Result([f"{verdict} The values are on the scale of system.yaml (transform {system.transform})."])
     result.arrays["predictions.h5ad"] = rows
-    result.tables["predictions.csv"] = pd.concat([rows.obs, rows.to_df()], axis=1).reset_index(drop=True)
+    result.tables["predictions.csv"] = as_table(rows)
     result.figures["Predicted courses"] = partial(draw_rows, rows)
     return result
 

@@ -11,9 +11,9 @@ from bfgrn import keys
 from bfgrn.data.roles import as_list
 from bfgrn.data.tables import find_column
 from bfgrn.data.times import parse_times, require_times
+from bfgrn.data.tracks import knockout_names
 from bfgrn.messages import BfgrnError, listed, note, warn
 from bfgrn.settings import Settings
-from bfgrn.tasks.topology.expression import knockout_names
 
 MOST_SNAPSHOTS = 30  # with more times than this, cells are binned
 LONGEST_UNEVEN_TRACK = 100
@@ -72,7 +72,7 @@ def given_times(adata: AnnData, settings: Settings) -> np.ndarray:
 
 def arrange(adata: AnnData, times: np.ndarray, inputs: pd.DataFrame, settings: Settings) -> Timing:
     """Group the rows into courses. `times` is [n, branches]."""
-    design = pd.DataFrame({"knockout": knockout_names(adata), "time": np.fmin.reduce(times, axis=1)})
+    design = pd.DataFrame({"knockout": knockout_names(adata.obs), "time": np.fmin.reduce(times, axis=1)})
     for key in (keys.CONDITION, keys.SERIES, keys.CELL):
         design[key] = adata.obs[key].cat.codes.to_numpy() if key in adata.obs else 0
     # Series that are each seen once are samples, and cells that are each seen once have mere names.

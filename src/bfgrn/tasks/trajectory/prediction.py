@@ -11,6 +11,7 @@ from anndata import AnnData
 from bfgrn.data.matrices import names_may_repeat
 from bfgrn.data.times import parse_times
 from bfgrn.data.tracks import Tracks
+from bfgrn.data.writing import as_table, users_columns
 from bfgrn.dynamics.course import Course, build_course
 from bfgrn.dynamics.simulation import as_anndata
 from bfgrn.dynamics.solver import solve_each
@@ -72,7 +73,7 @@ def predict_courses(fitted: FittedSeries, adata: AnnData | None, settings: Setti
         states = solve_each(course.system, course.times, start, np.zeros(0), course.inputs, course.gene_scale)
         rows = fill_rows(adata, tracks, course, states, np.zeros(0))
     result.arrays["predictions.h5ad"] = rows
-    result.tables["predictions.csv"] = pd.concat([rows.obs, rows.to_df()], axis=1).reset_index(drop=True)
+    result.tables["predictions.csv"] = as_table(rows)
     if settings.times is not None:
         result.figures["Predicted courses"] = partial(draw_rows, rows)
     return result
@@ -85,8 +86,7 @@ def fill_rows(
     """The rows and columns of `adata`, then the genes that it lacks, with values from `states` [N, T, C, G]."""
     names = list(dict.fromkeys([*tracks.columns, *course.system.genes, *course.system.observables]))
     values = course.system.outputs(names)(course.times[..., None], states, parameters, course.inputs[:, None])
-    own_columns = [column for column in adata.obs if not str(column).startswith("bfgrn_")]
-    return AnnData(values[:, 1:][tracks.place], adata.obs[own_columns].copy(), pd.DataFrame(index=names))
+    return AnnData(values[:, 1:][tracks.place], users_columns(adata.obs), pd.DataFrame(index=names))
 
 
 def _find_start(course: Course, tracks: Tracks, fitted: FittedSeries) -> tuple[np.ndarray, Result]:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from bfgrn.data.writing import as_table
 from bfgrn.dynamics.course import Course
 from bfgrn.dynamics.solver import SolverError, solve_each
 from bfgrn.evaluation.intervals import EQUALLY_GOOD, parameter_table
@@ -84,25 +85,20 @@ def judge(data: CourseData, network: NetworkFit, estimates: list[Estimate], poli
             f"There are too few observations: {noise.counts.sum()} values for {unknowns} unknowns leave nothing to "
             "judge the fit or the noise by. Measure more, or give the noise level as task.noise.",
         )
+    doubt = (
+        ", so the PINN's own estimates are less reliable than the solver's"
+        if polished and not gap < AGREES
+        else ""
+    )
     result.verdict.append(
-        f"The network differs from the solver's solution by {gap:.2%} of the genes' sizes"
-        + (
-            "."
-            if gap < AGREES
-            else ", so the PINN's own estimates are less reliable than the solver's."
-            if polished
-            else "."
-        )
+        f"The network differs from the solver's solution by {gap:.2%} of the genes' sizes{doubt}."
     )
 
     rmse = np.sqrt(solution.squares / noise.counts)
     likeliest = np.where(noise.is_given, noise.level, np.maximum(rmse, 1e-12 * course.output_scale))
     result.metrics |= {
         "rmse_geometric_mean": np.exp(np.log(rmse.clip(min=1e-300)).mean()),
-        "log_likelihood": -np.sum(
-            solution.squares / likeliest**2 + noise.counts * np.log(2 * np.pi * likeliest**2)
-        )
-        / 2,
+        "log_likelihood": -replace(noise, likeliest=likeliest).deviance(solution.squares) / 2,
         "network_gap": gap,
         **_network_measures(course, network, network_curves, curves if is_unmoved else None),
     }
@@ -111,7 +107,7 @@ def judge(data: CourseData, network: NetworkFit, estimates: list[Estimate], poli
         "noise.csv": pd.DataFrame(
             {"name": course.outputs, "noise": noise.level, "rmse": rmse, "values": noise.counts}
         ),
-        "fitted.csv": pd.concat([fitted.obs, fitted.to_df()], axis=1).reset_index(drop=True),
+        "fitted.csv": as_table(fitted),
     }
     if data.is_held_out.any():
         errors = (fitted.X[:, : data.adata.n_vars] - data.adata.to_df().to_numpy())[data.is_held_out]
