@@ -11,7 +11,7 @@ from bfgrn.data.priors import Prior
 from bfgrn.evaluation.attribution import expected_gradients
 from bfgrn.evaluation.classification import fit_blend, scores
 from bfgrn.evaluation.controls import shuffled
-from bfgrn.report.priors import describe_priors, pooled_edges
+from bfgrn.report.priors import describe_priors
 
 
 @given(seed=st.integers(0, 999), classes=st.integers(3, 6))
@@ -84,13 +84,3 @@ def test_the_answer_on_the_prior_follows_paired_differences(shuffled_gap, none_g
         describe_priors(jobs, ["m"], higher_is_better).verdict[0].startswith(f"Did the prior help? {answer}")
     )
     assert "needs 3 seeds" in describe_priors(jobs[jobs["seed"] < 2], ["m"], True).verdict[0]
-
-
-def test_pooled_edges_are_ranked_by_frequency():
-    columns = ["source", "target", "score", "sign", "in_prior"]
-    first = pd.DataFrame([("a", "b", 9.0, 1, False), ("b", "c", 1.0, -1, True)], columns=columns)
-    second = pd.DataFrame([("b", "c", 3.0, -1, True)], columns=columns)
-    assert pooled_edges([first, second]).to_numpy().tolist() == [
-        ["b", "c", 2.0, -1, 1.0, True],
-        ["a", "b", 4.5, 1, 0.5, False],
-    ]

@@ -223,6 +223,23 @@ def test_a_prior_is_soft_and_scored_apart(run, tmp_path):
     assert "from these same cells" in said(rank(folder / "data.csv", prior={"grn": folder / "run/best.tsv"}))
 
 
+def test_a_sweep_ranks_edges_by_their_stability_over_seeds(tmp_path):
+    table = tracks()
+    noise = table.assign(**dict(zip(GENES, np.random.default_rng(0).random((4, len(table))), strict=True)))
+    for seed in range(3):
+        rank(table, seed=seed, out=tmp_path / f"real/{seed}")
+        rank(noise, seed=seed, out=tmp_path / f"noise/{seed}")
+    pooled = bfgrn.collect(tmp_path / "real", out=tmp_path / "summary")
+    assert pooled.trusted
+    assert best(pooled) == TRUE
+    assert pooled.edges["frequency"].iloc[[3, -1]].tolist() == [1, 0]
+    assert "NKX2-1 ⊣ A" in said(pooled)
+    assert "ranks 12 pairs" in said(bfgrn.check("trajectory", table, system=tmp_path / "summary/edges.tsv"))
+    doubted = bfgrn.collect(tmp_path / "noise")
+    assert not doubted.trusted
+    assert "Do not rely" in doubted.verdict[0]
+
+
 def test_a_capped_circuit_grows_around_the_named_genes():
     edges = pd.DataFrame({"source": list("edabs"), "target": list("fecca"), "score": 0.5, "frequency": 1})
     genes, wiring = choose_circuit(edges, list("abcdef"), np.array([2]), 3)

@@ -78,20 +78,3 @@ def _answer(sides: pd.Series) -> str:
     if len(better):
         return f"Not clearly: it beat {named(better)}, but not {named(sides.index[sides == 0])}."
     return f"Not measurably: it cannot be told from {named(sides.index)}."
-
-
-def pooled_edges(tables: list[pd.DataFrame]) -> pd.DataFrame:
-    """The `edges.tsv` of several seeds as one. An edge scores 0 in a run that did not list it."""
-    pooled = (
-        pd.concat(tables)
-        .groupby(["source", "target"], as_index=False)
-        .agg(
-            score=("score", "sum"),
-            sign=("sign", "sum"),
-            frequency=("score", "size"),
-            in_prior=("in_prior", "any"),
-        )
-    )
-    pooled[["score", "frequency"]] /= len(tables)
-    pooled["sign"] = np.sign(pooled["sign"])
-    return pooled.sort_values(["frequency", "score"], ascending=False, kind="stable", ignore_index=True)

@@ -12,7 +12,7 @@ from bfgrn.data.cells import Cells, at_most, dense_rows, in_batches
 from bfgrn.data.priors import Prior
 from bfgrn.nn.bfreg.backbone import Backbone, merged_edges
 from bfgrn.tasks.bfreg.base import BFRegTask, network_input
-from bfgrn.tasks.bfreg.sweeps import EDGES_FILE
+from bfgrn.tasks.sweeps import EDGES_FILE
 
 EDGES_PER_GENE = 3
 MOST_EDGES = 500

@@ -84,6 +84,10 @@ def system_text(entries: dict[str, Any], is_pseudotime: bool) -> str:
     return "".join(f"# {line}\n" for line in comments) + body
 
 
+def arrows(edges: pd.DataFrame) -> list[str]:
+    return [f"{row.source} {'→' if row.sign > 0 else '⊣'} {row.target}" for row in edges.itertuples()]
+
+
 def graphml(names: list[str], edges: pd.DataFrame) -> str:
     """Nodes carry `name`, and edges `interaction` too, which Cytoscape shows by default."""
     root = ElementTree.Element("graphml", xmlns="http://graphml.graphdrawing.org/xmlns")

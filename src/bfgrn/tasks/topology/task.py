@@ -15,6 +15,7 @@ from bfgrn.messages import BfgrnError, note
 from bfgrn.report.result import Result
 from bfgrn.settings import Settings, plain
 from bfgrn.tasks.base import Task
+from bfgrn.tasks.sweeps import summarise_apart
 from bfgrn.tasks.topology.data import NetworkData
 from bfgrn.tasks.topology.experiments import gather_experiments
 from bfgrn.tasks.topology.export import check_names, system_entries, system_text
@@ -22,6 +23,7 @@ from bfgrn.tasks.topology.prediction import predict_cells
 from bfgrn.tasks.topology.ranking import Ranking
 from bfgrn.tasks.topology.refit import Refit, choose_circuit
 from bfgrn.tasks.topology.replay import replay, score_replays
+from bfgrn.tasks.topology.sweeps import stable_edges
 from bfgrn.tasks.topology.transitions import Design
 from bfgrn.tasks.topology.verdict import judge_circuit, judge_network
 
@@ -65,6 +67,10 @@ class TopologyTask(Task):
                 "pairs": data.knowledge.is_candidate.sum(),
             }
         )
+
+    @classmethod
+    def summarise_sweep(cls, jobs: pd.DataFrame) -> Result:
+        return summarise_apart(jobs, stable_edges)
 
     def initialise(self, data: NetworkData) -> None:
         knowledge, model = data.knowledge, self.settings.model

@@ -12,7 +12,7 @@ from bfgrn.messages import listed
 from bfgrn.report.networks import draw_network, draw_precision, draw_replays
 from bfgrn.report.result import Result
 from bfgrn.tasks.topology.data import NetworkData
-from bfgrn.tasks.topology.export import graphml
+from bfgrn.tasks.topology.export import arrows, graphml
 from bfgrn.tasks.topology.knowledge import prior_origin
 from bfgrn.tasks.topology.ranking import Ranking
 from bfgrn.tasks.topology.replay import LARGEST_RATIO, LEAST_EXPLAINED, Replay
@@ -22,18 +22,12 @@ COARSE = 0.6  # the persistence below which the order of events is mostly lost
 
 
 def judge_network(data: NetworkData, ranking: Ranking, edges: pd.DataFrame) -> Result:
-    strong, gain, penalty = (
-        edges[is_strong(edges)],
-        ranking.gains[ranking.best],
-        ranking.penalties[ranking.best],
-    )
-    best = (
-        f"{row.source} {'→' if row.sign > 0 else '⊣'} {row.target}" for row in strong.head(5).itertuples()
-    )
+    strong = edges[is_strong(edges)]
+    gain, penalty = ranking.gains[ranking.best], ranking.penalties[ranking.best]
     result = Result(
         [
             f"{len(strong):,} of {len(edges):,} candidate pairs are strong edges"
-            + (f", led by {listed(best)}." if len(strong) else "."),
+            + (f", led by {listed(arrows(strong.head(5)))}." if len(strong) else "."),
             f"On held-out transitions, regulators remove {gain:.0%} of the error that decay alone leaves "
             f"(penalty {penalty:g}, {'as given' if ranking.is_given else 'chosen on them'}).",
             "Each edge is a hypothesis: it may be indirect, reversed, or due to a regulator that was not measured. "
@@ -70,6 +64,7 @@ def judge_network(data: NetworkData, ranking: Ranking, edges: pd.DataFrame) -> R
             result,
             "The data shows no regulation that holds up in held-out transitions. Do not rely on the ranking.",
         )
+    result.metrics["ranking_trusted"] = float(result.trusted)
     return result
 
 
