@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bfgrn.dynamics.formula import Array, Formula, namespace
+from bfgrn.dynamics.formula import Formula
+from bfgrn.dynamics.kernels import Array, namespace
 from bfgrn.dynamics.scales import ParameterSpace
 from bfgrn.dynamics.stepping import march
 from bfgrn.dynamics.system import System

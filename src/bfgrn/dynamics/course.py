@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from bfgrn.data.tracks import Tracks
-from bfgrn.dynamics.formula import Array, Formula, namespace
+from bfgrn.dynamics.formula import Formula
+from bfgrn.dynamics.kernels import Array, namespace
 from bfgrn.dynamics.matching import with_knockouts
 from bfgrn.dynamics.scales import ParameterSpace, natural_scales
 from bfgrn.dynamics.system import System

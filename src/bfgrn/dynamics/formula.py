@@ -1,24 +1,15 @@
-"""Expressions compiled, with their exact derivatives, for NumPy arrays and torch tensors alike."""
+"""Expressions evaluated across a tissue, with their exact derivatives, for NumPy arrays and torch tensors alike."""
 
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
-from types import ModuleType
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import sympy
 from sympy import Expr, Symbol
 
 from bfgrn.dynamics.expressions import TIME, neighbors
-
-Array = Any  # a NumPy array or a torch tensor
-
-
-def namespace(array: Array) -> ModuleType:
-    """`numpy` or `torch`, without importing torch for callers that never use it."""
-    return np if isinstance(array, np.ndarray | np.generic) else sys.modules["torch"]
+from bfgrn.dynamics.kernels import Array, Kernel, namespace
 
 
 @dataclass(frozen=True)
@@ -80,20 +71,19 @@ class Formula:
 
     def __call__(self, time: Array, state: Array, parameters: Array, inputs: Array) -> Array:
         """The values, [..., C, R]."""
-        columns = _columns(time, state, parameters, inputs)
+        arguments = [time, state, parameters, inputs]
         if self._signals.size:
-            columns += _unstack(self._averaging_for(state) @ self._signals.values(columns, state))
-        return self._rows.values(columns, state)
+            arguments.append(self._averaging_for(state) @ self._signals.values(*arguments)[..., 0])
+        return self._rows.values(*arguments)[..., 0]
 
     def linearise(self, time: Array, state: Array, parameters: Array, inputs: Array) -> Linearisation:
-        columns = _columns(time, state, parameters, inputs)
-        averaging = self._averaging_for(state)
+        arguments, averaging = [time, state, parameters, inputs], self._averaging_for(state)
         genes = slice(1, 1 + len(self.arguments.genes))
         rates = slice(genes.stop, genes.stop + len(self.arguments.parameters))
-        signals = self._signals.table(columns, state)
+        signals = self._signals.table(*arguments)
         if self._signals.size:
-            columns += _unstack(averaging @ signals[..., 0])
-        rows = self._rows.table(columns, state)
+            arguments.append(averaging @ signals[..., 0])
+        rows = self._rows.table(*arguments)
         by_parameter, by_mean = rows[..., rates], rows[..., rates.stop :]
         if self._signals.has_parameters:
             by_parameter = by_parameter + by_mean @ _average(averaging, signals[..., rates])
@@ -111,75 +101,25 @@ class Formula:
 
 
 class _Block:
-    """Expressions of one cell's own values and its neighbourhood `means`. Compiled on first use."""
+    """Expressions of one cell's own values and its neighbourhood `means`."""
 
     def __init__(
         self, expressions: Sequence[Expr], arguments: Arguments, means: Sequence[Symbol] = ()
     ) -> None:
-        self.expressions = list(expressions)
         self.size = len(expressions)
         self.has_parameters = any(expression.has(*arguments.parameters) for expression in expressions)
-        self._symbols = [TIME, *arguments.genes, *arguments.parameters, *arguments.inputs, *means]
-        self._variables = [*arguments.genes, *arguments.parameters, *means]
-        self._value_functions: dict[ModuleType, Callable] = {}
-        self._table_functions: dict[ModuleType, tuple[list, Callable]] = {}
-
-    def values(self, columns: list[Array], state: Array) -> Array:
-        """[..., C, R]"""
-        xp = namespace(state)
-        if xp not in self._value_functions:
-            self._value_functions[xp] = self._compile(self.expressions, xp)
-        values = xp.empty((*state.shape[:-1], self.size), dtype=state.dtype, device=state.device)
-        for row, value in enumerate(self._value_functions[xp](*columns)):
-            values[..., row] = value
-        return values
-
-    def table(self, columns: list[Array], state: Array) -> Array:
-        """[..., C, R, 1 + variables]: each value, then its derivatives by genes, parameters and means."""
-        xp = namespace(state)
-        if xp not in self._table_functions:
-            entries = {(..., row, 0): expression for row, expression in enumerate(self.expressions)}
-            for row, expression in enumerate(self.expressions):
-                used = expression.free_symbols
-                entries |= {
-                    (..., row, 1 + j): expression.diff(v) for j, v in enumerate(self._variables) if v in used
-                }
-            self._table_functions[xp] = list(entries), self._compile(list(entries.values()), xp)
-        places, function = self._table_functions[xp]
-        shape = (*state.shape[:-1], self.size, 1 + len(self._variables))
-        table = xp.zeros(shape, dtype=state.dtype, device=state.device)
-        for place, value in zip(places, function(*columns), strict=True):
-            table[place] = value
-        return table
-
-    def _compile(self, expressions: list[Expr], xp: ModuleType) -> Callable:
-        # The generated code holds only these names and numbers: none of the user's text.
-        safe = {symbol: Symbol(f"arg{index}") for index, symbol in enumerate(self._symbols)}
-        functions = {"exp": xp.exp, "log": xp.log, "choose": lambda a, b, x, y: xp.where(a > b, x, y)}
-        renamed = [expression.xreplace(safe) for expression in expressions]
-        return sympy.lambdify(list(safe.values()), renamed, [functions], cse=True, docstring_limit=0)
+        symbols = [TIME, *arguments.genes, *arguments.parameters, *arguments.inputs, *means]
+        self.values = Kernel(expressions, symbols)
+        self.table = Kernel(expressions, symbols, [*arguments.genes, *arguments.parameters, *means])
 
 
-@cache
+@lru_cache(maxsize=64)
 def _split_signals(expressions: tuple[Expr, ...], arguments: Arguments) -> tuple[_Block, _Block]:
     """What stands inside `neighbors()`, and the expressions with a symbol in place of each such mean."""
     calls = sorted({call for expression in expressions for call in expression.atoms(neighbors)}, key=str)
     means = {call: Symbol(f"`mean {index}`") for index, call in enumerate(calls)}
     rows = [expression.xreplace(means) for expression in expressions]
     return _Block([call.args[0] for call in calls], arguments), _Block(rows, arguments, list(means.values()))
-
-
-def _columns(time: Array, *arrays: Array) -> list[Array]:
-    columns = [time]
-    for array in arrays:
-        columns += _unstack(array)
-    return columns
-
-
-def _unstack(array: Array) -> list[Array]:
-    if isinstance(array, np.ndarray):
-        return list(array) if array.ndim == 1 else [array[..., index] for index in range(array.shape[-1])]
-    return list(array.unbind(-1))
 
 
 def _average(averaging: Array, values: Array) -> Array:

@@ -8,7 +8,7 @@ import sympy
 from sympy import Expr, Symbol
 
 from bfgrn.dynamics.expressions import TIME, choose, neighbors
-from bfgrn.dynamics.formula import Array, namespace
+from bfgrn.dynamics.kernels import Array, namespace
 from bfgrn.dynamics.system import System
 
 FARTHEST = 25.0  # an unbounded parameter stays within e^25 of its natural size

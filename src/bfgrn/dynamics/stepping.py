@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from bfgrn.dynamics.formula import Array, namespace
+from bfgrn.dynamics.kernels import Array, namespace
 from bfgrn.dynamics.solver import SolverError, solve
 from bfgrn.dynamics.system import System
 

@@ -9,7 +9,7 @@ from scipy import stats
 from bfgrn.data.populations import Populations, Snapshot, gather_populations
 from bfgrn.data.times import require_times
 from bfgrn.dynamics.cloud import Cloud
-from bfgrn.dynamics.formula import Array
+from bfgrn.dynamics.kernels import Array
 from bfgrn.dynamics.matching import check_columns, held_out, transformed, with_knockouts
 from bfgrn.dynamics.scales import ParameterSpace, natural_scales
 from bfgrn.dynamics.system import System
