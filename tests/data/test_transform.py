@@ -41,7 +41,9 @@ def test_auto_transforms_counts_only_and_inverts(storage, values, expected, monk
         assert type(result.X) is type(adata.X)
         np.testing.assert_allclose(result.to_df(), expected)
     np.testing.assert_array_equal(adata.to_df(), values)
-    np.testing.assert_allclose(transform.invert(expected, adata), values, atol=1e-9)
+    np.testing.assert_allclose(
+        transform.inverse(adata)(expected, np.arange(len(expected))), values, atol=1e-9
+    )
 
 
 def test_an_empty_cell_and_a_gap_stay_so():
@@ -66,7 +68,9 @@ def test_library_sizes_are_those_of_the_whole_cell():
 def test_normalised_cells_are_brought_to_the_scale_of_the_model(query):
     transform, expected = stored_transform(COUNTS), lognorm(COUNTS)[: len(query)]
     np.testing.assert_allclose(transform.replay(AnnData(query)).X, expected, atol=1e-6)
-    np.testing.assert_allclose(transform.invert(expected, AnnData(query)), query, atol=1e-6)
+    np.testing.assert_allclose(
+        transform.inverse(AnnData(query))(expected, np.arange(len(query))), query, atol=1e-6
+    )
 
 
 @pytest.mark.parametrize(

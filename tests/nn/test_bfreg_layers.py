@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bfgrn.nn.bfreg.edges import AttentionEdges, EnhancedEdges
-from bfgrn.nn.bfreg.layers import MaskedLinear
+from bfgrn.nn.bfreg.layers import MaskedLinear, transposed
 from bfgrn.nn.bfreg.levels import Embedding, Hyperedges
 
 WIDTH, CELLS = 4, 5
@@ -73,6 +73,30 @@ def test_hyperedges_equal_pyg():
     hidden = torch.randn(12, WIDTH, CELLS)
     expected = torch.stack([conv(cell, torch.as_tensor(membership)) for cell in to_cells_first(hidden)])
     torch.testing.assert_close(to_cells_first(layer(hidden)), expected)
+
+
+@settings(max_examples=15)
+@graphs
+def test_a_masked_map_equals_the_dense_one_in_values_and_gradients(seed, genes, edges):
+    layer = MaskedLinear(random_pairs(seed, genes, genes, edges + 1), genes)
+
+    def dense(hidden):
+        matrix = torch.zeros(genes, genes).index_put((layer.links.target, layer.links.source), layer.weight)
+        return torch.einsum("ts,swc->twc", matrix, hidden)
+
+    hidden = torch.randn(genes, WIDTH, CELLS)
+    assert_same_values_and_gradients(layer, dense, hidden, 1e-5)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(form(hidden).square().sum(), layer.weight) for form in (layer, dense)),
+        rtol=1e-4,
+        atol=1e-4,
+    )
+
+
+@given(rows=st.integers(1, 70), columns=st.integers(1, 70))
+def test_the_quick_transpose_is_a_transpose(rows, columns):
+    matrix = torch.randn(rows, 2 * columns)[:, ::2]
+    assert torch.equal(transposed(matrix), matrix.T) and transposed(matrix).is_contiguous()
 
 
 def test_a_mask_lets_no_gradient_through():

@@ -9,7 +9,8 @@ from bfgrn import keys
 from bfgrn.evaluation.forecasts import choose_noise, gene_scores
 from bfgrn.messages import BfgrnError
 from bfgrn.nn.decoders import Coupling
-from bfgrn.tasks.forecast.series import knot_weights, mean_change
+from bfgrn.tasks.forecast.series import knot_weights
+from bfgrn.tasks.forecast.trend import mean_change
 
 GENES = list("abcd")
 COLUMNS = {"series_key": ["line", "drug"], "condition_key": "drug", "group_key": "line"}
@@ -79,6 +80,14 @@ def test_predict_reads_only_the_first_time_and_interpolates(fit):
         pd.concat([starts, courses().query("time == 0").iloc[9:, :].drop(columns="time")])
     ).obs
     assert set(flagged["line"][flagged[keys.UNFAMILIAR]]) == {"L0"}
+
+
+def test_a_gene_without_a_start_begins_at_the_mean_start():
+    table = courses(30)
+    table["c"] += 20 * np.sign(table["time"])  # its mean over all times is far from any start
+    fit = train(table, **BRIEF)
+    forecast = fit.predict(table.query("time == 0").drop(columns="c"), times=[0, 5]).to_df()["c"]
+    np.testing.assert_allclose([forecast[::2].mean(), forecast[1::2].mean()], [0, 21], atol=1)
 
 
 def test_the_rest_of_the_group_cleans_a_noisy_start():

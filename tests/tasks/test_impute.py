@@ -65,9 +65,9 @@ def test_the_top_edges_are_the_true_pairs_with_their_signs(fit):
 def test_the_strongest_edges_are_those_of_the_whole_matrix():
     torch.manual_seed(0)
     factors = torch.randn(600, 3)
-    source, target, score = strongest(factors, factors.flip(1), 20)
+    source, target, score = strongest((factors @ factors.flip(1).T).split(512), len(factors))
     whole = (factors @ factors.flip(1).T).abs().fill_diagonal_(0)
-    torch.testing.assert_close(score, whole.flatten().topk(20).values)
+    torch.testing.assert_close(score, whole.flatten().topk(500).values)
     torch.testing.assert_close(score, whole[target, source])
 
 

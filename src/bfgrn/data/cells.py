@@ -10,7 +10,7 @@ from pytorch_lightning import LightningDataModule
 from scipy import sparse
 from torch import Tensor
 
-from bfgrn.data.matrices import Matrix, blocks, gap_count, stored_parts
+from bfgrn.data.matrices import Matrix, gap_count, stored_parts, take_columns
 from bfgrn.data.splits import Split
 from bfgrn.data.streamed import kept, mapped
 from bfgrn.messages import BfgrnError
@@ -36,7 +36,7 @@ def model_matrix(matrix: Matrix, columns: np.ndarray, zeros_missing: bool = Fals
     It is sparse if it is mostly zeros and has no gap, so results never depend on how the file stored it.
     """
     chosen = np.maximum(columns, 0)
-    values = kept(mapped(matrix, lambda block, _: block[:, chosen].astype(np.float32, copy=False)))
+    values = kept(mapped(matrix, lambda block, _: take_columns(block, chosen).astype(np.float32, copy=False)))
     gaps = zeros_missing or (columns < 0).any() or gap_count(values)
     if not gaps and 2 * sum(map(np.count_nonzero, stored_parts(values))) < np.prod(values.shape):
         return mapped(values, lambda block, _: sparse.csr_matrix(block).sorted_indices())
@@ -51,11 +51,6 @@ def model_matrix(matrix: Matrix, columns: np.ndarray, zeros_missing: bool = Fals
     return mapped(values, densify)
 
 
-def nonzero_counts(matrix: Matrix, rows: np.ndarray) -> np.ndarray:
-    """For each gene, the number of `rows` that are not zero. A gap is not a zero."""
-    return np.sum([np.asarray((block != 0).sum(axis=0)).ravel() for block in blocks(matrix, rows)], axis=0)
-
-
 def dense_rows(matrix: Matrix, rows: np.ndarray) -> Tensor:
     block = matrix[rows]
     return torch.as_tensor(block.toarray() if sparse.issparse(block) else block)
@@ -68,9 +63,9 @@ def in_batches(rows: np.ndarray, size: int = SCORING_BATCH) -> list[np.ndarray]:
 
 def at_most(rows: np.ndarray, count: int) -> np.ndarray:
     """`rows`, or always the same sample of `count` of them."""
-    return (
-        rows if len(rows) <= count else np.sort(np.random.default_rng(0).choice(rows, count, replace=False))
-    )
+    if len(rows) <= count:
+        return rows
+    return np.sort(np.random.default_rng(0).choice(rows, count, replace=False))
 
 
 class Collected:
@@ -101,6 +96,10 @@ class CellData(LightningDataModule):
         self.batch_size = batch_size
         self.epoch_size = epoch_size
         self.labels = np.zeros(cells.adata.n_obs, dtype=np.int64) if labels is None else labels
+
+    def training_rows(self, label: int) -> np.ndarray:
+        train = self.cells.split.train
+        return train[self.labels[train] == label]
 
     def train_dataloader(self) -> "_Batches":
         rows = self.cells.split.train

@@ -8,8 +8,8 @@ from anndata import AnnData
 from scipy import sparse
 
 from bfgrn.data.genes import match_one_to_one
-from bfgrn.data.matrices import Matrix, gaps_per_gene
-from bfgrn.data.streamed import kept, mapped
+from bfgrn.data.matrices import Matrix, gaps_per_gene, take_columns
+from bfgrn.data.streamed import gathered, mapped, row_blocks
 
 
 class Gaps:
@@ -36,18 +36,17 @@ class Gaps:
 
     def filled(self, estimate: Callable[[np.ndarray], np.ndarray]) -> Matrix:
         """`matrix` with estimates in its gaps. `estimate` takes row numbers and gives [rows, `genes`]."""
-        if not len(self.genes):
-            return self.matrix
         order = np.arange(self.matrix.shape[1])
         order[self._columns] = len(order) + np.arange(len(self._columns))
 
         def fill(matrix: Matrix, rows: np.ndarray) -> Matrix:
-            block, missing = matrix[:, self._columns], np.isnan(self._values[rows])[:, self.genes]
+            block = take_columns(matrix, self._columns)
             block = block.toarray() if sparse.issparse(block) else block
-            block[missing] = estimate(rows)[missing]
-            return _joined(matrix, block)[:, order]
+            np.copyto(block, estimate(rows), where=take_columns(np.isnan(self._values[rows]), self.genes))
+            return take_columns(_joined(matrix, block), order)
 
-        return kept(mapped(self.matrix, fill))
+        # By blocks, since each step makes a dense copy of what it is given.
+        return gathered((fill(self.matrix[rows], rows) for rows in row_blocks(self._values)), self.matrix)
 
 
 def _joined(matrix: Matrix, block: np.ndarray) -> Matrix:

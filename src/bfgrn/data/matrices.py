@@ -45,7 +45,20 @@ def gap_count(matrix: Matrix) -> int:
 def gaps_per_gene(matrix: Matrix, rows: np.ndarray | None = None) -> np.ndarray:
     """Of a matrix from `model_matrix`, which is sparse only if it has no gap."""
     none = np.zeros(matrix.shape[1], dtype=np.int64)
-    return none if is_sparse(matrix) else sum((np.isnan(b).sum(0) for b in blocks(matrix, rows)), none)
+    if is_sparse(matrix):
+        return none
+    return sum((np.isnan(matrix[block]).sum(0) for block in row_blocks(matrix, rows)), none)
+
+
+def nonzero_counts(matrix: Matrix, rows: np.ndarray) -> np.ndarray:
+    """For each gene, the number of `rows` that are not zero. A gap is not a zero."""
+    parts = (np.asarray((matrix[block] != 0).sum(axis=0)).ravel() for block in row_blocks(matrix, rows))
+    return sum(parts, np.zeros(matrix.shape[1], dtype=np.int64))
+
+
+def take_columns(matrix: Matrix, columns: np.ndarray) -> Matrix:
+    """`matrix[:, columns]`, which of a dense one is several times slower and not stored by rows."""
+    return matrix.take(columns, axis=1) if isinstance(matrix, np.ndarray) else matrix[:, columns]
 
 
 def bytes_in_memory(matrix: Matrix) -> int:

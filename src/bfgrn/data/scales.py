@@ -7,7 +7,7 @@ import numpy as np
 from anndata import AnnData
 
 from bfgrn import keys
-from bfgrn.data.matrices import blocks, stored, sums
+from bfgrn.data.matrices import blocks, stored, sums, take_columns
 
 LARGEST_LOG = 30.0  # no logarithm of an expression value is larger
 
@@ -31,19 +31,18 @@ class Scale:
         """Judged on `rows` and `columns`; only the sums per row cover all columns."""
         count, negative, magnitude, largest, whole = 0, 0, 0.0, 0.0, True
         for block in blocks(adata.X, rows):
-            values = stored(block if columns is None else block[:, columns])
-            values = values[np.abs(values) > 0]  # neither zero nor a gap
-            count += values.size
+            values = stored(block if columns is None else take_columns(block, columns))
+            sizes = np.fmax(np.abs(values), 0)  # a gap counts as a zero
+            count += int(np.count_nonzero(sizes))
             negative += int(np.count_nonzero(values < 0))
-            whole = whole and bool((values == np.round(values)).all())
-            magnitude += float(np.abs(values).sum())
-            largest = max(largest, float(np.abs(values).max(initial=0)))
+            whole = whole and bool((sizes == np.round(sizes)).all())
+            magnitude += float(sizes.sum())
+            largest = max(largest, float(sizes.max(initial=0)))
         genes = int(adata.uns.get(keys.GENES_READ, adata.n_vars))
         logged = not whole and not negative and largest <= LARGEST_LOG
         base, total = _normalisation(adata, rows) if logged else (0.0, 0.0)
-        return cls(
-            genes, count, whole, negative / max(count, 1), magnitude / max(count, 1), largest, base, total
-        )
+        share, typical = negative / max(count, 1), magnitude / max(count, 1)
+        return cls(genes, count, whole, share, typical, largest, base, total)
 
     @property
     def kind(self) -> str:

@@ -70,9 +70,8 @@ class Transform:
                 f"{lowest:.3g}. Choose a matrix of counts with data.layer, or train with data.transform=none."
             )
         sizes = self._library_sizes(adata) if self.method == "lognorm" else np.full(adata.n_obs, TARGET_SUM)
-        return _with_values(
-            adata, mapped(adata.X, lambda block, rows: _log1p(block, sizes[rows], TARGET_SUM))
-        )
+        logged = mapped(adata.X, lambda block, rows: _log1p(block, sizes[rows], TARGET_SUM))
+        return _with_values(adata, logged)
 
     def replay(self, query: AnnData) -> AnnData:
         """`query` on the scale that the model was trained on. Call it before aligning genes."""
@@ -94,12 +93,8 @@ class Transform:
         note(f"The values look like {found}, and are {_WORDS[self.method]}, as in training.")
         return self.apply(query)
 
-    def invert(self, values: np.ndarray, query: AnnData) -> np.ndarray:
-        """`values` [rows of `query`, k] from the model's scale to that of `query` before `replay`."""
-        return self.inverse(query)(values, np.arange(query.n_obs))
-
     def inverse(self, query: AnnData) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-        """`invert` for some rows at a time, as a function of their values and their numbers."""
+        """The way back from the model's scale to that of `query`, for values [n, k] and their n row numbers."""
         found = Scale.of(query, columns=self._columns(query))
         target = self._normalised_target(found)
         sizes = self._library_sizes(query) if self.method == "lognorm" and not target else None
@@ -125,11 +120,8 @@ class Transform:
 
     def _library_sizes(self, adata: AnnData) -> np.ndarray:
         if not self.is_panel:
-            return (
-                adata.obs[keys.LIBRARY_SIZE].to_numpy()
-                if keys.LIBRARY_SIZE in adata.obs
-                else row_sums(adata.X)
-            )
+            was_cut = keys.LIBRARY_SIZE in adata.obs
+            return adata.obs[keys.LIBRARY_SIZE].to_numpy() if was_cut else row_sums(adata.X)
         columns = self._columns(adata)
         if lacking := len(self.genes) - len(columns):
             warn(f"Each cell's total lacks {lacking} genes, so the others come out higher than in training.")

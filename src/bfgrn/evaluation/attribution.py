@@ -51,6 +51,5 @@ def _top(
         for rank, index in enumerate(np.argsort(-share, kind="stable")[:SHOWN])
     ]
     table = pd.DataFrame(rows, columns=["class", "rank", kind, "attribution", "expression"])
-    return table.sort_values(
-        "rank", kind="stable", ignore_index=True
-    )  # the report's excerpt shows each class
+    # By rank, so that the report's excerpt shows each class.
+    return table.sort_values("rank", kind="stable", ignore_index=True)

@@ -28,9 +28,8 @@ class Familiarity(nn.Module):
         """Mean squared distance and 1 − cosine, [cells, 2]."""
         centres = self.centres[labels].masked_fill(values.isnan(), 0)
         distance = (values - centres).square().nanmean(1)
-        return torch.stack(
-            [distance, 1 - torch.cosine_similarity(values.nan_to_num(), centres)], 1
-        ).nan_to_num()
+        angle = 1 - torch.cosine_similarity(values.nan_to_num(), centres)
+        return torch.stack([distance, angle], 1).nan_to_num()
 
     def calibrate(self, measures: Tensor, labels: Tensor) -> None:
         """Set the limits from the `measure` of labelled cells."""

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bfgrn.settings.bfreg import NetworkSettings
+
 COUPLING_RANK = 64
 COUPLING_PACE = 3  # its regression has many rows to learn from, so it may move faster than the forecast
 
@@ -42,15 +44,14 @@ class DenseDecoder(nn.Module):
         genes: int,
         knots: list[float],
         conditions: int,
-        size: int,
-        dropout: float,
+        options: NetworkSettings,
         recurrent: bool,
     ) -> None:
         super().__init__()
-        self.genes = genes
+        self.genes, size = genes, options.head
         self.first = nn.Linear(features, size)
         self.of_condition = nn.Parameter(torch.randn(conditions, size))
-        self.activate = nn.Sequential(nn.SiLU(), nn.Dropout(dropout))
+        self.activate = nn.Sequential(nn.SiLU(), nn.Dropout(options.dropout))
         self.recurrence = nn.GRU(2, size, batch_first=True) if recurrent else None
         self.last = nn.Linear(size, genes if recurrent else genes * len(knots))
         for parameter in self.last.parameters():
@@ -82,9 +83,8 @@ class Coupling(nn.Module):
         self.on_known = nn.Parameter(torch.zeros(self.known.shape[1]))
         self.receives = nn.Parameter(torch.zeros(genes, rank))
         # Orthogonal senders make the fit as well conditioned as a plain regression.
-        self.sends = nn.Parameter(
-            nn.init.orthogonal_(torch.empty(genes, rank), gain=genes**0.5 / COUPLING_PACE)
-        )
+        self.sends = nn.Parameter(torch.empty(genes, rank))
+        nn.init.orthogonal_(self.sends, gain=genes**0.5 / COUPLING_PACE)
         self.share = nn.Parameter(torch.zeros(()))
 
     def forward(self, departures: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
 """Vector fields in gene space, and the flow of cells along them.
 
 Time is a `stage`, the interval between two snapshots of one condition, and a `phase` from 0 to 1 within it.
-A field maps cells [cells, genes], stage [cells] and phase [cells] to d(cells)/d(phase).
+A field maps cells [cells, genes], stage and phase to d(cells)/d(phase). Stage and phase are [cells], or [1]
+where all cells share them.
 """
 
 import math
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from bfgrn.nn.bfreg.backbone import Backbone
+from bfgrn.nn.bfreg.layers import mix
 
 Field = Callable[[Tensor, Tensor, Tensor], Tensor]
 
@@ -46,8 +48,11 @@ class Hypernetwork(nn.Module):
             torch.addmm(layer.bias[:, None], layer.weight, code.T).unflatten(0, (-1, hidden.shape[1]))
             for layer in (self.mixing, self.bias, self.readout)
         )
-        mixed = hidden + (hidden[:, :, None] * mixing).sum(1)
-        return (functional.silu(mixed + bias) * readout).sum(1).T + self.drift(code)
+        if len(code) == 1:
+            mixed = mix(mixing[..., 0].T.expand(len(hidden), -1, -1), hidden)
+        else:
+            mixed = (hidden[:, :, None] * mixing).sum(1)
+        return (functional.silu(mixed.add_(hidden).add_(bias)) * readout).sum(1).T + self.drift(code)
 
 
 def level_count(backbone: Backbone) -> int:
@@ -107,13 +112,13 @@ def advance(
 
     low, high = sorted(phases)
     cuts = [low, *(k / pieces for k in range(1, pieces) if low < k / pieces < high), high]
-    stages = torch.full((len(cells),), stage, device=cells.device)
+    stages = torch.full((1,), stage, device=cells.device)
     for start, end in pairwise(cuts if phases[0] < phases[1] else cuts[::-1]):
         if abs(end - start) < 1e-5:
             continue
 
         def velocity(phase: Tensor, state: Tensor, ends: tuple[float, float] = (start, end)) -> Tensor:
-            return field(state, stages, phase.clamp(min(ends) + 1e-6, max(ends) - 1e-6).expand(len(state)))
+            return field(state, stages, phase.clamp(min(ends) + 1e-6, max(ends) - 1e-6)[None])
 
         grid = torch.linspace(start, end, math.ceil(abs(end - start) * steps) + 1, device=cells.device)
         cells = odeint(velocity, cells, grid, method="rk4")[-1]

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from bfgrn import keys
-from bfgrn.data.cells import CellData, Cells, at_most, dense_rows, in_batches
+from bfgrn.data.cells import CellData, at_most, dense_rows, in_batches
 from bfgrn.data.matrices import Matrix
 from bfgrn.evaluation import classification
 from bfgrn.evaluation.attribution import attribution_tables, expected_gradients
@@ -25,6 +25,7 @@ from bfgrn.tasks.bfreg.inputs import LINEAR_CELLS, prepare_cells, query_values
 
 MOST_CLASSES = 2000
 ATTRIBUTION_CELLS = 64  # of each class
+CENTRE_CELLS = 1000  # of each class
 CALIBRATION_CELLS = 5000
 RARE_CLASS = 50  # cells
 LOGIT_FACTORS = (0.25, 0.35, 0.5, 0.7, 1.0, 1.4, 2.0)
@@ -84,8 +85,8 @@ class ClassifyTask(BFRegTask):
 
     def initialise(self, data: CellData) -> None:
         self.load_pretrained(data.cells)
-        self._fit_linear_path(data.cells, data.labels)
-        self._fit_familiarity(data.cells, data.labels)
+        self._fit_linear_path(data)
+        self._fit_familiarity(data)
 
     def loss(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         values, labels = batch
@@ -121,7 +122,7 @@ class ClassifyTask(BFRegTask):
         result = describe_test(predictions, peers, cells.split.unit)
         if self.options.linear_path:
             result.metrics["network_share"] = self._network_share(paths)
-        result.tables |= self._attributions(cells, data.labels) | learned_edges(self, cells)
+        result.tables |= self._attributions(data) | learned_edges(self, cells)
         return result
 
     def apply_to(self, adata: AnnData | None, settings: Settings) -> Result:
@@ -132,7 +133,9 @@ class ClassifyTask(BFRegTask):
     def _network(self, standardised: Tensor) -> Tensor:
         features = self.backbone(network_input(standardised))
         if self.training and self.options.noise:
-            features = torch.add(features, torch.randn_like(features), alpha=self.options.noise)
+            # Cells innermost, as in the features. `randn_like` takes ten times as long for that layout.
+            noise = torch.randn(features.shape[::-1], dtype=features.dtype, device=features.device).T
+            features = torch.add(features, noise, alpha=self.options.noise)
         return self.head(features)
 
     def _paths(self, standardised: Tensor) -> Tensor:
@@ -151,7 +154,14 @@ class ClassifyTask(BFRegTask):
     def _weights(self) -> np.ndarray:
         return self.class_weights.double().cpu().numpy()
 
-    def _fit_linear_path(self, cells: Cells, labels: np.ndarray) -> None:
+    def _members(self, data: CellData, label: int, most: int) -> Tensor:
+        """Some training cells of a class, standardised."""
+        values = dense_rows(data.cells.values, at_most(data.training_rows(label), most))
+        return self.standardise(values.to(self.device))
+
+    def _fit_linear_path(self, data: CellData) -> None:
+        cells, labels = data.cells, data.labels
+
         def part(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             inputs = np.empty((len(rows), len(self.genes)), dtype=np.float32)
             for batch in in_batches(np.arange(len(rows))):
@@ -160,7 +170,7 @@ class ClassifyTask(BFRegTask):
 
         train = cells.split.train
         if len(train) > LINEAR_CELLS:  # the same share of each class, but a rare one whole
-            members = [train[labels[train] == label] for label in range(len(self.classes))]
+            members = [data.training_rows(label) for label in range(len(self.classes))]
             sizes = [max(len(rows) * LINEAR_CELLS // len(train), RARE_CLASS) for rows in members]
             train = np.sort(np.concatenate(list(map(at_most, members, sizes))))
         weight, bias = classification.tuned_logistic(
@@ -168,21 +178,17 @@ class ClassifyTask(BFRegTask):
         )
         self.linear_weight[:], self.linear_bias[:] = torch.as_tensor(weight), torch.as_tensor(bias)
 
-    def _fit_familiarity(self, cells: Cells, labels: np.ndarray) -> None:
-        train = cells.split.train
-        for label in range(len(self.classes)):
-            members = dense_rows(cells.values, at_most(train[labels[train] == label], 1000))
-            self.familiarity.centres[label] = (
-                self.standardise(members).nanmean(0).nan_to_num()
-            ) + self.mean / self.scale
-        rows = at_most(np.r_[train, cells.split.val], CALIBRATION_CELLS)
+    def _fit_familiarity(self, data: CellData) -> None:
+        for label, centre in enumerate(self.familiarity.centres):
+            above_mean = self._members(data, label, CENTRE_CELLS).nanmean(0).nan_to_num()
+            centre[:] = above_mean + self.mean / self.scale
+        rows = at_most(np.r_[data.cells.split.train, data.cells.split.val], CALIBRATION_CELLS)
+        labels = torch.as_tensor(data.labels)
         measures = [
-            self.familiarity.measure(
-                dense_rows(cells.values, batch) / self.scale, torch.as_tensor(labels[batch])
-            )
+            self.familiarity.measure(dense_rows(data.cells.values, batch) / self.scale, labels[batch])
             for batch in in_batches(rows)
         ]
-        self.familiarity.calibrate(torch.cat(measures), torch.as_tensor(labels[rows]))
+        self.familiarity.calibrate(torch.cat(measures), labels[rows])
 
     def _predictions(self, adata: AnnData, values: Matrix) -> tuple[AnnData, Tensor]:
         """`predictions.h5ad`, and the logits of the two paths."""
@@ -202,16 +208,16 @@ class ClassifyTask(BFRegTask):
         predictions.uns[keys.CLASSES] = self.classes
         return predictions, paths
 
-    def _attributions(self, cells: Cells, labels: np.ndarray) -> dict[str, pd.DataFrame]:
-        train, shares = cells.split.train, []
-        for label in range(len(self.classes)):
-            members = dense_rows(cells.values, at_most(train[labels[train] == label], ATTRIBUTION_CELLS))
-            inputs = self.standardise(members.to(self.device))
-            shares.append(expected_gradients(lambda points: self.blend @ self._paths(points), inputs, label))
+    def _attributions(self, data: CellData) -> dict[str, pd.DataFrame]:
+        def logits(standardised: Tensor) -> Tensor:
+            return self.blend @ self._paths(standardised)
+
+        shares = [
+            expected_gradients(logits, self._members(data, label, ATTRIBUTION_CELLS), label).cpu().numpy()
+            for label in range(len(self.classes))
+        ]
         levels = (self.familiarity.centres - self.mean / self.scale).cpu().numpy()
-        return attribution_tables(
-            torch.stack(shares).cpu().numpy(), levels, self.classes, self.genes, self.prior
-        )
+        return attribution_tables(np.array(shares), levels, self.classes, self.genes, self.prior)
 
 
 def _linear_input(standardised: Tensor) -> Tensor:

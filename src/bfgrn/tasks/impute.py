@@ -12,12 +12,13 @@ from torch.nn import functional
 from bfgrn import keys
 from bfgrn.data.cells import CellData, Cells, at_most, dense_rows
 from bfgrn.data.filling import Gaps
-from bfgrn.data.matrices import Matrix, gaps_per_gene
+from bfgrn.data.matrices import Matrix, gaps_per_gene, nonzero_counts
 from bfgrn.data.streamed import gathered, row_blocks
 from bfgrn.data.transform import Transform
 from bfgrn.messages import BfgrnError
 from bfgrn.nn.bfreg.backbone import Backbone
 from bfgrn.nn.bfreg.factors import Factors
+from bfgrn.nn.bfreg.layers import mix
 from bfgrn.report.imputation import describe_errors, describe_filling
 from bfgrn.report.result import Result
 from bfgrn.settings import Settings
@@ -71,8 +72,10 @@ class ImputeTask(BFRegTask):
     def initialise(self, data: CellData) -> None:
         self.load_pretrained(data.cells)
         if self.options.hurdle:
-            sample = dense_rows(data.cells.values, at_most(data.cells.split.train, FITTING_CELLS))
-            self.zero_share[:] = (sample == 0).sum(0) / ((~sample.isnan()).sum(0) + 0.5)
+            values, rows = data.cells.values, at_most(data.cells.split.train, FITTING_CELLS)
+            zeros = len(rows) - nonzero_counts(values, rows)
+            measured = len(rows) - gaps_per_gene(values, rows)
+            self.zero_share[:] = torch.as_tensor(zeros / (measured + 0.5))
 
     def loss(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         values = batch[0]
@@ -84,9 +87,8 @@ class ImputeTask(BFRegTask):
             # Zeros and sizes are each easier to learn than their product.
             present = (values != 0).float()
             zeros = functional.binary_cross_entropy_with_logits(logits, present, reduction="none")
-            errors = errors + (self.zero_share > 0) * (
-                zeros + present * ((sizes - values) / self.scale).square()
-            )
+            size_errors = present * ((sizes - values) / self.scale).square()
+            errors = errors + (self.zero_share > 0) * (zeros + size_errors)
         return (errors * hidden).sum() / hidden.sum().clamp(min=1)
 
     def on_fit_end(self) -> None:
@@ -142,28 +144,25 @@ class ImputeTask(BFRegTask):
     def _hide(self, values: Tensor, generator: torch.Generator | None) -> Tensor:
         """Which measured values to hide: drawn afresh in training, and from `generator` for scoring."""
         if generator is not None:
-            return (
-                torch.rand(values.shape, generator=generator).to(values) < self.settings.task.hidden
-            ) & ~values.isnan()
-        share = values.new_full((len(values), 1), self.settings.task.hidden)
-        share = share.uniform_(*HIDDEN_RANGE) if self.options.vary_hidden else share
-        return (torch.rand_like(values) < share) & ~values.isnan()
+            is_drawn = torch.rand(values.shape, generator=generator).to(values) < self.settings.task.hidden
+        else:
+            share = values.new_full((len(values), 1), self.settings.task.hidden)
+            share = share.uniform_(*HIDDEN_RANGE) if self.options.vary_hidden else share
+            is_drawn = torch.rand_like(values) < share
+        return is_drawn & ~values.isnan()
 
     def _hurdle(self, standardised: Tensor) -> tuple[Tensor, Tensor]:
         """Each value's size if it is not zero, and the logit that it is not; both [cells, genes]."""
         inputs = network_input(standardised)
         if isinstance(self.backbone, Backbone) and self.own is not None:
             states = self.backbone.states(inputs)
-            features, own = (
-                self.backbone.features_of(states),
-                torch.bmm(self.own, states.genes).permute(2, 1, 0),
-            )
+            features = self.backbone.features_of(states)
+            own = mix(self.own, states.genes).permute(2, 1, 0)
         else:
             features, own = self.backbone(inputs), inputs.new_zeros(())
         summary = self.head[:-1](features)
-        size, logit = (
-            self.head[-1](summary).unflatten(1, (2, -1)) + self.common(summary)[..., None] + own
-        ).unbind(1)
+        outputs = self.head[-1](summary).unflatten(1, (2, -1)) + self.common(summary)[..., None] + own
+        size, logit = outputs.unbind(1)
         present = 1 - self.zero_share
         return self.mean / present + self.scale * size, logit + torch.logit(present, eps=1e-6)
 
@@ -184,26 +183,31 @@ class ImputeTask(BFRegTask):
 
         def errors(batch: Tensor) -> Tensor:
             hidden = self._hide(batch, generator)
-            return (
-                self._paths(batch.masked_fill(hidden, torch.nan))
-                - batch.masked_fill(~hidden, torch.nan)[:, None]
-            )
+            shown, wanted = batch.masked_fill(hidden, torch.nan), batch.masked_fill(~hidden, torch.nan)
+            return self._paths(shown) - wanted[:, None]
 
         return self.over_rows(errors, values, rows)
+
+    def _run_backbone(self, values: Tensor) -> Tensor:
+        """For `noting_pathways` to watch. No feature is kept."""
+        return self.backbone(network_input(self.standardise(values)))[:, :0]
 
     def _filled(self, adata: AnnData, values: Matrix) -> Result:
         gaps = Gaps(adata, self.genes, values, unknown=self.blueprint["unmeasured"])
 
         def expected(batch: Tensor) -> Tensor:
-            network, linear, _ = self._paths(batch)[..., gaps.genes].unbind(1)
-            return linear.lerp(network, self.network_share)
+            network, linear, _ = self._paths(batch).unbind(1)
+            return linear.lerp(network, self.network_share)[:, gaps.genes]
 
         predictions = same_rows(adata, gaps.matrix, gaps.var)
         with self.noting_pathways(predictions):
-            blocks = (self.over_rows(expected, values, rows).numpy() for rows in row_blocks(values))
-            estimates = gathered(blocks, like=values)
-        invert = self.transform.inverse(adata)
-        predictions.layers[keys.IMPUTED] = gaps.filled(
-            lambda rows: invert(estimates[rows].astype(float), rows)
-        )
+            if gaps.count:
+                blocks = (self.over_rows(expected, values, rows).numpy() for rows in row_blocks(values))
+                estimates, invert = gathered(blocks, like=values), self.transform.inverse(adata)
+                filled = gaps.filled(lambda rows: invert(estimates[rows].astype(float), rows))
+            else:
+                filled = gaps.matrix
+                if self.has_pathways:  # their activities are all that the network is needed for
+                    self.over_rows(self._run_backbone, values)
+        predictions.layers[keys.IMPUTED] = filled
         return describe_filling(predictions, gaps, self.settings.task.dropouts)

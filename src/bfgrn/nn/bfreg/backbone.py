@@ -82,7 +82,8 @@ class Backbone(Encoder):
         """The last level, flattened: [cells, `features`]."""
         if states.pathways is None:
             return flatten(states.genes)
-        return flatten(torch.cat([states.genes.index_select(0, self.to_head), states.pathways]))
+        genes = states.genes if len(self.to_head) == self.genes else states.genes[self.to_head]
+        return flatten(torch.cat([genes, states.pathways]))
 
     def forward(self, values: Tensor) -> Tensor:
         return self.features_of(self.states(values))
@@ -93,12 +94,9 @@ class Backbone(Encoder):
 
         It is 0 for a cell with every gene at its mean, and 1 for one with every gene a unit above it.
         """
-        if self.pathway_level is None:
-            yield
-            return
         with torch.no_grad():
             references = self.states(self.embedding.token.new_tensor([[0.0], [1.0]]).expand(-1, self.genes))
-        assert references.pathways is not None
+        assert self.pathway_level is not None and references.pathways is not None
         origin, above = references.pathways.split(1, dim=2)
         unit = (above - origin) / (above - origin).square().sum(1, keepdim=True).clamp(min=1e-6)
         with self.pathway_level.register_forward_hook(

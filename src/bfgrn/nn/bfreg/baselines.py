@@ -46,9 +46,8 @@ class Spectral(Encoder):
         self.of_value, self.of_position = nn.Linear(1, width), nn.Linear(len(strengths), width)
 
     def forward(self, values: Tensor) -> Tensor:
-        return activate(
-            self.of_value(values.nan_to_num()[..., None]) + self.of_position(self.positions)
-        ).flatten(1)
+        hidden = self.of_value(values.nan_to_num()[..., None]) + self.of_position(self.positions)
+        return activate(hidden).flatten(1)
 
 
 class Gcn(Encoder):

@@ -4,10 +4,12 @@ Both map hidden states [genes, width, cells] to the messages received, of the sa
 """
 
 import math
+from typing import Any
 
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from bfgrn.nn.bfreg.gates import AllPairs, bound
@@ -30,12 +32,32 @@ class Edges(nn.Module):
         self.message = Mix(width, width, bias=False)
         self.halves = Mix(width, 2, bias=False)  # a gene's share of an edge's logit: as target, as source
 
-    def _add_known(self, total: Tensor, weights: Tensor, messages: Tensor) -> Tensor:
-        """`total` plus the messages along the known edges, weighted by `weights` [E, cells]."""
-        return total.index_add(0, self.target, weights[:, None] * messages.index_select(0, self.source))
-
     def _edge_logits(self, as_target: Tensor, as_source: Tensor) -> Tensor:
-        return as_target.index_select(0, self.target) + as_source.index_select(0, self.source)
+        return as_target.index_select(0, self.target).add_(as_source.index_select(0, self.source))
+
+
+class _AlongEdges(torch.autograd.Function):
+    """Add the `messages` along the edges, times `weights` [E, cells], to `total` in place.
+
+    Autograd's route would make five arrays of [E, width, cells] and keep one; this makes three and keeps none.
+    """
+
+    @staticmethod
+    def forward(
+        context: Any, total: Tensor, weights: Tensor, messages: Tensor, source: Tensor, target: Tensor
+    ) -> Tensor:
+        context.save_for_backward(weights, messages, source, target)
+        context.mark_dirty(total)
+        return total.index_add_(0, target, messages.index_select(0, source).mul_(weights[:, None]))
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        weights, messages, source, target = context.saved_tensors
+        at_target = gradient.contiguous().index_select(0, target)
+        by_weights = messages.index_select(0, source).mul_(at_target).sum(1)
+        by_messages = torch.zeros_like(messages).index_add_(0, source, at_target.mul_(weights[:, None]))
+        return gradient, by_weights, by_messages, None, None
 
 
 class AttentionEdges(Edges):
@@ -49,7 +71,8 @@ class AttentionEdges(Edges):
         # The softmax is taken relative to the self-loop, which then has weight 1 and needs no gather.
         weights = (logits - own.index_select(0, self.target)).clamp(max=60).exp()
         total = torch.ones_like(own).index_add(0, self.target, weights)
-        return self._add_known(messages, weights, messages) * total.reciprocal()[:, None]
+        received = _AlongEdges.apply(messages.clone(), weights, messages, self.source, self.target)
+        return received * total.reciprocal()[:, None]
 
 
 class EnhancedEdges(Edges):
@@ -67,22 +90,22 @@ class EnhancedEdges(Edges):
         self.offset = nn.Parameter(torch.zeros(()))
         self.receives = nn.Parameter(torch.zeros(genes, rank))  # u; zero, so that only training makes edges
         self.sends = nn.Parameter(torch.randn(genes, rank))  # v, times √genes
-        self.all_pairs = AllPairs()
+        self.all_pairs = AllPairs(self.alpha)
 
     def forward(self, hidden: Tensor) -> Tensor:
-        return self.spread(hidden, self.message(hidden))
-
-    def spread(self, hidden: Tensor, messages: Tensor) -> Tensor:
-        """A′ · `messages` [genes, any width, cells], with the gates of A′ read from `hidden`."""
+        messages = self.message(hidden)
         as_target, as_source = self._logit_halves(hidden)
-        everyone = self.alpha * self.all_pairs(as_target, as_source, messages)
-        own = self.alpha * torch.sigmoid(as_target + as_source)
+        total = self.all_pairs(as_target, as_source, messages)
+        own = self.alpha * torch.sigmoid(as_target + as_source)  # A′_ii, which the sums over all j include
         if self.rank:
             receives, sends = self._factors()
-            everyone = everyone + (receives @ (sends.T @ messages.flatten(1))).view_as(messages)
+            total = torch.addmm(total.flatten(1), receives, sends.T @ messages.flatten(1)).view_as(messages)
             own = own + (receives * sends).sum(1, keepdim=True)
-        known = (1 - self.alpha) * torch.sigmoid(self._edge_logits(as_target, as_source))
-        return self._add_known(torch.addcmul(everyone, -own[:, None], messages), known, messages)
+        total = torch.addcmul(total, -own[:, None], messages)
+        if not len(self.source):
+            return total
+        known = (1 - self.alpha) * self._edge_logits(as_target, as_source).sigmoid_()
+        return _AlongEdges.apply(total, known, messages, self.source, self.target)
 
     def score_factors(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """P and Q [genes, k] such that |P_i·Q_j| scores the edge j → i, pooled over the cells of `hidden`.

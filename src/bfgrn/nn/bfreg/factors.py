@@ -26,9 +26,10 @@ class Factors(nn.Module):
     def tune(self, sample: Tensor, held: Tensor, hidden: Tensor) -> int:
         """Fit to `sample` with the count that best predicts the `hidden` values of `held`, and return it."""
         principal, errors = _principal(sample), {}
+        shown, wanted = held.masked_fill(hidden, torch.nan), held.masked_fill(~hidden, torch.nan)
         for count in COUNTS:
             self._keep(*principal, count)
-            errors[count] = (self(held.masked_fill(hidden, torch.nan)) - held)[hidden].square().sum().item()
+            errors[count] = (self(shown) - wanted).square().nansum().item()
         best = min(errors, key=errors.__getitem__)
         self._keep(*principal, best)
         return best
@@ -43,11 +44,15 @@ class Factors(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         trust = ~values.isnan() / self.noise
-        count = self.loadings.shape[1]
-        pairs = (self.loadings[:, :, None] * self.loadings[:, None]).flatten(1)
-        precision = (trust @ pairs).unflatten(1, (count, count)) + torch.eye(count, device=values.device)
-        factors = torch.linalg.solve(precision, ((trust * values.nan_to_num()) @ self.loadings)[..., None])
-        return factors[..., 0] @ self.loadings.T
+        loadings = self.loadings[:, self.loadings.any(0)]
+        count, across = loadings.shape[1], loadings.T.contiguous()
+        # Each cell's precision matrix is symmetric, so one triangle is summed over the genes.
+        rows, columns = torch.tril_indices(count, count, device=values.device)
+        precision = torch.eye(count, device=values.device).repeat(len(values), 1, 1)
+        precision[:, rows, columns] += trust @ (across[rows] * across[columns]).T
+        precision[:, columns, rows] = precision[:, rows, columns]
+        factors = torch.linalg.solve(precision, ((trust * values.nan_to_num()) @ loadings)[..., None])
+        return factors[..., 0] @ loadings.T
 
 
 def _principal(sample: Tensor) -> tuple[Tensor, Tensor, Tensor]:

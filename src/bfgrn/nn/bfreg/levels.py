@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from bfgrn.nn.bfreg.edges import AttentionEdges, Edges, EnhancedEdges
-from bfgrn.nn.bfreg.layers import Links, MaskedLinear, Mix
+from bfgrn.nn.bfreg.layers import Links, MaskedLinear, Mix, transposed
 from bfgrn.settings.bfreg import BFRegSettings
 
 activate = functional.silu
@@ -30,14 +30,13 @@ class Embedding(nn.Module):
         self.offset = nn.Parameter(torch.zeros(genes, width, 1)) if gene_specific else None
 
     def forward(self, values: Tensor) -> Tensor:
-        values = values.T.contiguous()[:, None]
-        missing = values.isnan()
-        inner = activate(torch.addcmul(self.shift, self.slope, values.masked_fill(missing, 0)))
+        values = transposed(values)[:, None]
+        inner = activate((self.slope * values.nan_to_num()).add_(self.shift))
         # Measured from the MLP's value at 0, so that a missing value is the token and nothing else.
-        hidden = torch.addcmul(self.mix(inner - activate(self.shift)), self.token, missing.to(values.dtype))
+        hidden = self.mix(inner.sub_(activate(self.shift))).addcmul_(self.token, values.isnan().to(values))
         if self.gain is None or self.offset is None:
             return hidden
-        return torch.addcmul(self.offset, self.gain, hidden)
+        return (self.gain * hidden).add_(self.offset)
 
 
 def make_edges(edges: np.ndarray | None, genes: int, settings: BFRegSettings) -> Edges:
@@ -76,7 +75,7 @@ class Translation(nn.Module):
         self.bias = nn.Parameter(torch.zeros(genes, 1, 1))
 
     def forward(self, hidden: Tensor) -> Tensor:
-        return activate(torch.addcmul(self.bias, self.weight, hidden))
+        return activate((self.weight * hidden).add_(self.bias))
 
 
 class Hyperedges(nn.Module):

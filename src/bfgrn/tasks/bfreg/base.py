@@ -3,9 +3,9 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import torch
@@ -20,15 +20,13 @@ from bfgrn.data.priors import Prior
 from bfgrn.messages import BfgrnError
 from bfgrn.nn.bfreg.backbone import Backbone, Encoder
 from bfgrn.nn.bfreg.baselines import make_encoder
-from bfgrn.nn.bfreg.layers import Mix
 from bfgrn.report.result import Result
 from bfgrn.settings import Settings
 from bfgrn.tasks.base import Task
+from bfgrn.tasks.bfreg.optimiser import make_optimiser, warm_up_and_decay
 from bfgrn.tasks.bfreg.sweeps import summarise
 
 LARGEST_INPUT = 10.0  # standard deviations; one wild value must not swamp a cell or a batch norm
-WARM_UP_STEPS = 10
-NARROW = 100  # inputs; a wider layer learns more slowly, or each step would move its output too far
 
 
 class BFRegTask(Task):
@@ -41,6 +39,7 @@ class BFRegTask(Task):
     mini_batch = True
     higher_is_better: ClassVar[bool] = False  # of the first headline metric, by which priors are compared
     decay_all: ClassVar[bool] = False  # weight decay on every parameter, not on dense layers alone
+    predicts_from: ClassVar[str] = "measured cells"
     refused_keys = (
         ("knockout_key", "Leave it out; forecasts and flows take that column as data.condition_key."),
     )
@@ -49,6 +48,7 @@ class BFRegTask(Task):
 
     def __init__(self, settings: Settings, blueprint: dict[str, Any]) -> None:
         super().__init__(settings, blueprint)
+        _keep_freed_memory()
         self.genes: list[str] = blueprint["genes"]
         self.prior = Prior.from_dict(blueprint["prior"])
         self.options = replace(settings.model, **blueprint.get("backbone", {}))  # `model.*`, as in effect
@@ -78,12 +78,15 @@ class BFRegTask(Task):
     def load_pretrained(self, cells: Cells) -> None:
         """Call this from `initialise`."""
         if cells.pretrained is not None:
-            self.backbone.load_state_dict(
-                {name: cells.pretrained[name] for name in self.backbone.state_dict()}
-            )
+            weights = {name: cells.pretrained[name] for name in self.backbone.state_dict()}
+            self.backbone.load_state_dict(weights)
 
     def standardise(self, values: Tensor) -> Tensor:
         return (values - self.mean) / self.scale
+
+    def weighted(self, standardised: Tensor) -> Tensor:
+        """Genes in the proportions of the model's scale, on which errors and distances are scored."""
+        return standardised * (self.scale / self.scale.square().mean().sqrt())
 
     def make_head(self, outputs: int) -> nn.Sequential:
         size = self.options.head
@@ -105,21 +108,26 @@ class BFRegTask(Task):
             results.append(function(dense_rows(values, batch).to(self.device)))
         return results.values
 
+    @property
+    def has_pathways(self) -> bool:
+        return isinstance(self.backbone, Backbone) and self.backbone.pathway_level is not None
+
     @contextmanager
     def noting_pathways(self, predictions: AnnData) -> Iterator[None]:
         """Give `predictions` the pathway activities. The block must run the backbone once on each row, in order."""
-        backbone, found = self.backbone, Collected(predictions.n_obs)
-        with backbone.pathway_activities(found.append) if isinstance(backbone, Backbone) else nullcontext():
+        if not self.has_pathways:
             yield
-        if found.filled:
-            predictions.obsm[keys.PATHWAY_ACTIVITY] = found.values.numpy()
-            predictions.uns[keys.PATHWAYS] = self.prior.pathway_names
+            return
+        found = Collected(predictions.n_obs)
+        with cast(Backbone, self.backbone).pathway_activities(found.append):
+            yield
+        predictions.obsm[keys.PATHWAY_ACTIVITY] = found.values.numpy()
+        predictions.uns[keys.PATHWAYS] = self.prior.pathway_names
 
     def require_data(self, adata: AnnData | None) -> AnnData:
         if adata is None:
-            raise BfgrnError(
-                f"task={self.settings.task.name} predicts for cells, not times. Give data.path=FILE."
-            )
+            name = self.settings.task.name
+            raise BfgrnError(f"task={name} predicts from {self.predicts_from}. Give data.path=FILE.")
         return adata
 
     def train(self, mode: bool = True) -> Self:
@@ -161,31 +169,19 @@ class BFRegTask(Task):
         self.best = checkpoint["best"]
 
     def configure_optimizers(self) -> Any:
-        """AdamW, with decay on dense layers alone. Like a prior, the decay counts for less as data grows."""
-        rate, scaled = self.options.learning_rate, self.options.optimiser == "scaled"
-        decay = self.options.weight_decay * 1000 / max(self.blueprint["samples"], 300)
-        dense = [m for m in self.modules() if isinstance(m, nn.Linear) and not isinstance(m, Mix)]
-        groups: list[dict[str, Any]] = [
-            {
-                "params": [layer.weight],
-                "lr": rate * min(1, NARROW / layer.in_features) ** 0.5 if scaled else rate,
-                "weight_decay": decay,
-            }
-            for layer in dense
-        ]
-        decayed = {id(layer.weight) for layer in dense}
-        groups.append({"params": [p for p in self.parameters() if id(p) not in decayed]})
-        optimiser = torch.optim.AdamW(
-            groups, lr=rate, weight_decay=decay if self.decay_all else 0, fused=True
-        )
-        if not scaled:
+        optimiser = make_optimiser(self, self.options, self.blueprint["samples"], self.decay_all)
+        if self.options.optimiser == "plain":
             return optimiser
-        steps = self.trainer.estimated_stepping_batches
-        schedule = torch.optim.lr_scheduler.LambdaLR(
-            optimiser,
-            lambda step: min((step + 1) / WARM_UP_STEPS, (1 + math.cos(math.pi * step / steps)) / 2),
-        )
+        schedule = warm_up_and_decay(optimiser, self.trainer.estimated_stepping_batches)
         return [optimiser], [{"scheduler": schedule, "interval": "step"}]
+
+
+def _keep_freed_memory() -> None:
+    """Without this, glibc returns each batch's memory to the system, and page faults take half the time.
+
+    It keeps up to twice the largest block under 32 MB that was ever freed, so one such block is freed here.
+    """
+    np.empty(31 * 2**20, dtype=np.uint8)
 
 
 @names_may_repeat()

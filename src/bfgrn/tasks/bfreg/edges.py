@@ -1,6 +1,6 @@
 """`edges.tsv`: the strongest edges that a model with enhanced edges learned."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pandas as pd
@@ -22,17 +22,20 @@ NUDGE = 0.5  # standard deviations
 Response = Callable[[Tensor], Tensor]  # standardised values → one number for each gene; both [cells, genes]
 
 
-def strongest(targets: Tensor, sources: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Source, target and score of the `count` largest |targets_i·sources_j| with i ≠ j, best first."""
-    genes = len(sources)
-    scores, places = [], []
-    for start in range(0, genes, 512):  # never the whole genes × genes matrix
-        block = (targets[start : start + 512] @ sources.T).abs()
+def strongest(blocks: Iterable[Tensor], genes: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Source, target and size of the largest weights off the diagonal, best first.
+
+    `blocks` are the rows of the matrix [targets, sources], which need never be whole in memory.
+    """
+    count = min(MOST_EDGES, EDGES_PER_GENE * genes, genes * (genes - 1))
+    scores, places, start = [], [], 0
+    for block in map(torch.abs, blocks):
         block.diagonal(start).fill_(-1)
         best = block.flatten().topk(min(count, block.numel()))
         scores.append(best.values)
         places.append(best.indices + start * genes)
-    best = torch.cat(scores).topk(min(count, genes * (genes - 1)))
+        start += len(block)
+    best = torch.cat(scores).topk(count)
     place = torch.cat(places)[best.indices]
     return place % genes, place // genes, best.values
 
@@ -66,18 +69,17 @@ def learned_edges(task: BFRegTask, cells: Cells, response: Response | None = Non
         return {}
     sample = dense_rows(cells.values, at_most(cells.split.train, SCORING_CELLS)).to(task.device)
     hidden = backbone.embedding(network_input(task.standardise(sample)))
-    source, target, score = strongest(
-        *hop.score_factors(hidden), min(MOST_EDGES, EDGES_PER_GENE * len(hidden))
-    )
+    targets, sources = hop.score_factors(hidden)
+    source, target, score = strongest((block @ sources.T for block in targets.split(512)), len(hidden))
 
     def received(inputs: Tensor) -> Tensor:
         above = torch.full_like(inputs[:1], NUDGE)
         own = backbone.embedding(above) - backbone.embedding(-above)
         return (hop(backbone.embedding(inputs)) * own).sum(1).T
 
-    changes = []
+    respond, changes = response or received, []
     for edges in in_batches(np.arange(len(source))):
         moved, watched = (functional.one_hot(genes[edges], len(hidden)) for genes in (source, target))
         up = (NUDGE * moved).masked_fill(watched.bool(), torch.nan)
-        changes.append((((response or received)(up) - (response or received)(-up)) * watched).sum(1))
+        changes.append(((respond(up) - respond(-up)) * watched).sum(1))
     return {EDGES_FILE: edge_table(source, target, score, torch.cat(changes), task.genes, task.prior)}

@@ -6,9 +6,9 @@ import numpy as np
 import psutil
 from anndata import AnnData
 
-from bfgrn.data.cells import Cells, model_matrix, nonzero_counts
+from bfgrn.data.cells import Cells, model_matrix
 from bfgrn.data.genes import align, select_variable
-from bfgrn.data.matrices import Matrix, bytes_in_memory, gene_moments
+from bfgrn.data.matrices import Matrix, bytes_in_memory, gene_moments, nonzero_counts
 from bfgrn.data.priors import Prior, read_prior
 from bfgrn.data.splits import split_rows
 from bfgrn.data.transform import Transform
@@ -125,12 +125,8 @@ def _note_memory(cells: Cells, model: NetworkSettings) -> None:
     data = 4 * bytes_in_memory(cells.adata.X) + 2 * bytes_in_memory(cells.values) + 1500 * rows
     data += 4 * min(len(cells.split.train), LINEAR_CELLS) * genes
     weights = 6 * 4 * 2 * genes * model.width * model.head  # with gradients, Adam's moments and the best
-    step = (
-        genes
-        * min(model.batch_size, model.epoch_size)
-        * (300 * model.width + 300)
-        * getattr(model, "hops", 1)
-    )
+    batch, hops = min(model.batch_size, model.epoch_size), getattr(model, "hops", 1)
+    step = 300 * (model.width + 1) * genes * batch * hops
     needed, available = (data + weights + step) / 2**30 + 0.7, psutil.virtual_memory().total / 2**30
     if needed > available:
         raise BfgrnError(

@@ -14,7 +14,7 @@ from bfgrn.data.cells import dense_rows, in_batches
 from bfgrn.data.matrices import Matrix
 from bfgrn.data.times import require_times
 from bfgrn.evaluation.transport import wasserstein_loss
-from bfgrn.messages import BfgrnError, listed, warn
+from bfgrn.messages import listed, warn
 from bfgrn.nn import flow_fields as fields
 from bfgrn.nn.bfreg.backbone import Backbone, Encoder
 from bfgrn.report.flows import describe_flow
@@ -30,7 +30,7 @@ from bfgrn.tasks.flow.scoring import score_flow
 from bfgrn.tasks.timed import condition_numbers, timed_predictions, wanted_times
 
 BASELINE_FIELDS = {"mlp": fields.MlpField, "mlp_s": fields.SeparateField}
-VALUES_AT_ONCE = 2**14  # cells × genes in a batch that is moved; more would leave the processor's cache
+VALUES_AT_ONCE = 2**16  # cells × genes in a batch that is moved; more would leave the processor's cache
 
 
 class FlowTask(BFRegTask):
@@ -42,9 +42,8 @@ class FlowTask(BFRegTask):
     def __init__(self, settings: Settings, blueprint: dict[str, Any]) -> None:
         super().__init__(settings, blueprint)
         self.paths = [MeanPath.from_dict(path) for path in blueprint["paths"].values()]
-        *self.first_stages, self.stages = np.cumsum(
-            [0, *(len(path.times) - 1 for path in self.paths)]
-        ).tolist()
+        ends = np.cumsum([len(path.times) - 1 for path in self.paths]).tolist()
+        self.first_stages, self.stages = [0, *ends[:-1]], ends[-1]
         genes, options, self.pieces = len(self.genes), self.options, 1
         self.head: nn.Module
         if isinstance(self.backbone, Backbone):
@@ -81,9 +80,8 @@ class FlowTask(BFRegTask):
         return self.head(self.backbone.states(cells).genes, stage, phase)
 
     def loss(self, batch: Stages) -> Tensor:
-        weights = self.scale / self.scale.square().mean().sqrt()  # distances are those of the model's scale
         if self.options.objective == "matching":
-            return (self._matching_errors(batch) * weights).square().mean()
+            return self.weighted(self._matching_errors(batch)).square().mean()
         # Dai et al.: carry each snapshot back to the one before, and compare the two populations.
         turn, stage = divmod(self.global_step, self.stages)
         start, end = (0, 1) if self.options.both_ways and turn % 2 else (1, 0)
@@ -94,7 +92,7 @@ class FlowTask(BFRegTask):
         moved = fields.advance(
             self.velocity, cells[start], stage, (start, end), self.options.solver_steps, self.pieces
         )
-        return wasserstein_loss(moved * weights, cells[end] * weights) / len(self.genes)
+        return wasserstein_loss(self.weighted(moved), self.weighted(cells[end])) / len(self.genes)
 
     def _matching_errors(self, batch: Stages) -> Tensor:
         """OT flow matching: the field's error on the paths between paired cells."""
@@ -128,7 +126,7 @@ class FlowTask(BFRegTask):
             # Each time is reached from the one before it, going outward from the start.
             reached = {here: state}
             for index in np.argsort(np.abs(np.subtract(places, here))):
-                nearest = min(reached, key=lambda place, goal=places[index]: abs(place - goal))  # type: ignore[misc]
+                nearest = list(reached)[np.abs(np.subtract(list(reached), places[index])).argmin()]
                 state = self._carry(field, reached[nearest], condition, nearest, places[index])
                 moved[rows, index] = reached[places[index]] = state
         moved[..., :genes] = means[1:] + self.scale * moved[..., :genes]
@@ -163,13 +161,11 @@ class FlowTask(BFRegTask):
         return result
 
     def _mean_velocity(self, cells: Tensor) -> Tensor:
-        middle = cells.new_full((len(cells),), 0.5)
-        stages = torch.arange(self.stages, device=self.device)[:, None].expand(-1, len(cells))
+        middle, stages = cells.new_full((1,), 0.5), torch.arange(self.stages, device=self.device)[:, None]
         return torch.stack([self.velocity(cells.nan_to_num(), stage, middle) for stage in stages]).mean(0)
 
     def apply_to(self, adata: AnnData | None, settings: Settings) -> Result:
-        if adata is None:
-            raise BfgrnError("A flow moves cells that were measured. Give them with data.path=FILE.")
+        adata = self.require_data(adata)
         starts, wanted = require_times(adata, settings.data), wanted_times(settings)
         values = query_values(adata, self.blueprint)
         conditions = condition_numbers(adata, list(self.blueprint["paths"]), settings)
@@ -185,9 +181,8 @@ class FlowTask(BFRegTask):
         rows, times, moved = map(np.concatenate, zip(*parts, strict=True))
         order = np.lexsort([times, rows])
         predictions = self._predictions(adata, values, settings, rows[order], times[order], moved[order])
-        verdict = [
-            f"Moved {len(set(rows)):,} cells to the times {listed(f'{t:g}' for t in np.unique(times))}."
-        ]
+        reached = listed(f"{time:g}" for time in np.unique(times))
+        verdict = [f"Moved {len(set(rows)):,} cells to the times {reached}."]
         if outside:
             late = listed(f"{time:g}" for time in sorted(outside))
             warn(

@@ -5,37 +5,30 @@ import numpy as np
 from bfgrn.evaluation.forecasts import regression
 from bfgrn.settings import Settings
 from bfgrn.tasks.forecast.data import Courses, ForecastData
-
-
-def plain_forecast(courses: Courses, changes: np.ndarray) -> np.ndarray:
-    """The start, plus the `changes` [conditions, knots, genes] of its condition."""
-    starts = courses.starts
-    return (np.nan_to_num(starts.level) + starts.offset)[:, None] + courses.weights @ changes[
-        starts.condition
-    ]
+from bfgrn.tasks.forecast.trend import Trend
 
 
 def baseline_forecasts(
-    data: ForecastData, test: Courses, mean_change: np.ndarray, settings: Settings
+    data: ForecastData, test: Courses, trend: Trend, settings: Settings
 ) -> dict[str, np.ndarray]:
     """The two that need no training, and the regressions of `task.baselines` on what the mean change leaves."""
-    found = {"start": plain_forecast(test, 0 * mean_change), "mean_change": plain_forecast(test, mean_change)}
+    start = np.broadcast_to(trend.start(test.starts)[:, None], test.later.shape)
+    found = {"start": start, "mean_change": trend.forecast(test)}
     train, scale = data.problem.train, np.array(data.blueprint["scale"])
     for name in settings.task.baselines:
-        left = np.concatenate(train.later - plain_forecast(train, mean_change)) * scale
+        left = np.concatenate(train.later - trend.forecast(train)) * scale
         rows = ~np.isnan(left).all(1)
         groups = data.series.group[train.series].repeat(train.later.shape[1])
-        inputs, query = (_inputs(courses, len(mean_change)) for courses in (train, test))
+        inputs, query = (_inputs(courses, trend) for courses in (train, test))
         guess = regression(name, inputs[rows], np.nan_to_num(left[rows]), groups[rows], query, settings.seed)
         found[name] = found["mean_change"] + guess.reshape(test.later.shape) / scale
     return found
 
 
-def _inputs(courses: Courses, conditions: int) -> np.ndarray:
+def _inputs(courses: Courses, trend: Trend) -> np.ndarray:
     """A row for each series and time. Offset, condition and time are scaled to count in a kernel's distance."""
     starts = courses.starts
-    fixed = np.hstack(
-        [np.nan_to_num(starts.level), 2 * starts.offset, 2 * np.eye(conditions)[starts.condition]]
-    )
+    level, condition = trend.start(starts) - starts.offset, np.eye(len(trend.changes))[starts.condition]
+    fixed = np.hstack([level, 2 * starts.offset, 2 * condition])
     place = courses.weights @ np.linspace(0, 4, courses.weights.shape[2] + 1)[1:]
     return np.column_stack([fixed.repeat(place.shape[1], axis=0), place.ravel()])

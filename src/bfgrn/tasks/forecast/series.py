@@ -69,16 +69,3 @@ def knot_weights(elapsed: np.ndarray, knots: list[float]) -> np.ndarray:
     """[..., knots]: linear interpolation of a change that is 0 at the start, and constant after the last knot."""
     columns = [np.interp(elapsed, [0, *knots], np.r_[0, unit]) for unit in np.eye(len(knots))]
     return np.stack(columns, axis=-1).astype(np.float32)
-
-
-def mean_change(changes: np.ndarray, weights: np.ndarray, knots: list[float]) -> np.ndarray:
-    """The least-squares course [knots, genes] through `changes` [n, genes] with `weights` [n, knots].
-
-    A slight penalty on slopes carries it straight across the knots at which a gene was never measured.
-    """
-    measured = ~np.isnan(changes)
-    lengths = np.diff(knots, prepend=0) / knots[-1]
-    slopes = (np.eye(len(knots)) - np.eye(len(knots), k=-1)) / np.sqrt(lengths)[:, None]
-    pairs = (weights[:, :, None] * weights[:, None]).reshape(len(weights), -1).astype(float)
-    normal = (measured.T @ pairs).reshape(-1, len(knots), len(knots)) + 1e-4 * slopes.T @ slopes
-    return np.linalg.solve(normal, (np.nan_to_num(changes).T @ weights)[..., None])[..., 0].T

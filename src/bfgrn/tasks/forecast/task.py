@@ -12,7 +12,7 @@ from torch.nn import functional
 from bfgrn import keys
 from bfgrn.data.cells import in_batches
 from bfgrn.evaluation.forecasts import choose_noise
-from bfgrn.messages import BfgrnError, listed, note, warn
+from bfgrn.messages import listed, note, warn
 from bfgrn.nn.bfreg.backbone import Backbone, merged_edges
 from bfgrn.nn.decoders import Coupling, DenseDecoder, GeneDecoder
 from bfgrn.report.forecasts import Tested, describe_forecasts
@@ -20,10 +20,11 @@ from bfgrn.report.result import Result
 from bfgrn.settings import Settings
 from bfgrn.tasks.bfreg import edges
 from bfgrn.tasks.bfreg.base import BFRegTask, network_input
-from bfgrn.tasks.forecast.baselines import baseline_forecasts, plain_forecast
+from bfgrn.tasks.forecast.baselines import baseline_forecasts
 from bfgrn.tasks.forecast.data import ForecastData, Problem, Starts, prepare_forecast
 from bfgrn.tasks.forecast.query import read_query
-from bfgrn.tasks.forecast.series import Series, knot_weights, mean_change
+from bfgrn.tasks.forecast.series import Series, knot_weights
+from bfgrn.tasks.forecast.trend import Trend, measured_mean
 from bfgrn.tasks.full_batch import as_tensors
 from bfgrn.tasks.timed import timed_predictions
 
@@ -37,6 +38,7 @@ class ForecastTask(BFRegTask):
 
     headline_metrics = ("mse", "mean_change_mse")
     decay_all = True
+    predicts_from = "the first time point of a series"
     mean_change: Tensor
     lasting: Tensor
     centre: Tensor
@@ -52,13 +54,7 @@ class ForecastTask(BFRegTask):
         self.dense = None
         if decoder != "gene":
             self.dense = DenseDecoder(
-                self.backbone.features,
-                genes,
-                self.knots,
-                conditions,
-                options.head,
-                options.dropout,
-                decoder == "gru",
+                self.backbone.features, genes, self.knots, conditions, options, recurrent=decoder == "gru"
             )
         is_coupled = getattr(options, "coupling", False) and options.edges == "enhanced" and options.hops
         self.coupling = Coupling(merged_edges(self.prior), genes) if is_coupled else None
@@ -79,29 +75,21 @@ class ForecastTask(BFRegTask):
         self.load_pretrained(data.cells)
         self.spread.copy_(torch.as_tensor(data.problem.spread))
         train = data.problem.train
-        self.centre.copy_(torch.as_tensor(train.starts.level).nanmean(0).nan_to_num())
-        changes = train.later - (train.starts.level + train.starts.offset)[:, None]
-        for condition, course in enumerate(self.mean_change):
-            its = train.starts.condition == condition
-            found = mean_change(np.concatenate(changes[its]), np.concatenate(train.weights[its]), self.knots)
-            course.copy_(torch.as_tensor(found))
-        left = (
-            np.ma.masked_invalid(train.later - plain_forecast(train, self.mean_change.numpy()))
-            .mean(1)
-            .filled(0)
-        )
+        trend = Trend.of(train, len(self.mean_change), self.knots)
+        self.centre.copy_(torch.as_tensor(trend.centre))
+        self.mean_change.copy_(torch.as_tensor(trend.changes))
+        left = measured_mean(train.later - trend.forecast(train), axis=1)
         offset = train.starts.offset
         lasting = 1 + (left * offset).sum(0) / (np.square(offset).sum(0) + 1e-9)
         self.lasting.copy_(torch.as_tensor(lasting.clip(0, 1)))
         if self.noise is None:
-            starts = np.nan_to_num(train.starts.level + train.starts.offset)
-            self.noise = choose_noise(starts, left, data.series.group[train.series])
+            self.noise = choose_noise(trend.start(train.starts), left, data.series.group[train.series])
             note(f"Cross-validation on the training series chose model.noise={self.noise:g}.")
 
     def forward(self, starts: Starts, weights: Tensor) -> Tensor:
         """Standardised values [series, times, genes] at the times that `weights` [series, times, knots] make."""
-        level = starts.level.nan_to_num()
-        centred = (starts.level - self.centre).nan_to_num()
+        level = torch.where(starts.level.isnan(), self.centre, starts.level)
+        centred = level - self.centre
         inputs = network_input(centred + self.lasting * starts.offset)
         if self.training:
             inputs = inputs + self.noise * torch.randn_like(inputs)
@@ -131,11 +119,8 @@ class ForecastTask(BFRegTask):
         courses = batch.train if self.training else batch.val
         chosen = self._drawn(len(courses.series)) if self.training else slice(None)
         predicted = self(courses.starts[chosen], courses.weights[chosen])
-        weights = self.scale / self.scale.square().mean().sqrt()  # errors are those of the model's scale
-        is_robust = self.training and self.options.loss == "huber"
-        loss = _masked_loss(
-            predicted * weights, courses.later[chosen] * weights, HUBER if is_robust else None
-        )
+        huber = HUBER if self.training and self.options.loss == "huber" else None
+        loss = _masked_loss(self.weighted(predicted), self.weighted(courses.later[chosen]), huber)
         if self.training and self.coupling is not None:
             departures = batch.departures[self._drawn(len(batch.departures))]
             blurred = departures.nan_to_num() + COUPLING_NOISE * torch.randn_like(departures)
@@ -160,7 +145,8 @@ class ForecastTask(BFRegTask):
         test, series, tested = data.courses(data.cells.split.test), data.series, None
         if len(test.series):
             guesses = {"model": self._forecast(test.starts, test.weights)}
-            guesses |= baseline_forecasts(data, test, self.mean_change.cpu().numpy(), self.settings)
+            trend = Trend(self.centre.cpu().numpy(), self.mean_change.cpu().numpy())
+            guesses |= baseline_forecasts(data, test, trend, self.settings)
             elapsed = series.times[test.series, 1:] - series.times[test.series, :1]
             if (elapsed[~np.isnan(test.later).all(2)] > self.knots[-1] * (1 + 1e-6)).any():
                 warn("Some test times lie after the last training time, whose forecast stands in for them.")
@@ -178,10 +164,7 @@ class ForecastTask(BFRegTask):
         return result
 
     def apply_to(self, adata: AnnData | None, settings: Settings) -> Result:
-        if adata is None:
-            raise BfgrnError(
-                "A forecast starts from the first time point of a series. Give it with data.path=FILE."
-            )
+        adata = self.require_data(adata)
         series, starts, times = read_query(adata, self.blueprint, settings)
         usable = np.flatnonzero(starts.condition >= 0)
         numbers, steps = usable.repeat(times.shape[1]), np.tile(np.arange(times.shape[1]), len(usable))
@@ -217,8 +200,8 @@ class ForecastTask(BFRegTask):
     def _edges(self, data: ForecastData) -> dict[str, pd.DataFrame]:
         if self.coupling is None:
             return edges.learned_edges(self, data.cells, self._mean_response)
-        matrix, count = self.coupling.matrix(), min(edges.MOST_EDGES, edges.EDGES_PER_GENE * len(self.genes))
-        source, target, score = edges.strongest(matrix, torch.eye(len(matrix)).to(matrix), count)
+        matrix = self.coupling.matrix()
+        source, target, score = edges.strongest([matrix], len(matrix))
         signs = matrix[target, source]
         return {edges.EDGES_FILE: edges.edge_table(source, target, score, signs, self.genes, self.prior)}
 
@@ -226,17 +209,15 @@ class ForecastTask(BFRegTask):
         """The forecast from these starts, averaged over knots and conditions."""
         weights = level.new_full((len(level), 1, len(self.knots)), 1 / len(self.knots))
         conditions = torch.arange(len(self.mean_change), device=self.device)[:, None].expand(-1, len(level))
-        return torch.cat(
-            [self(Starts(level, 0 * level.nan_to_num(), c), weights) for c in conditions], 1
-        ).mean(1)
+        offset = torch.zeros_like(level)
+        return torch.cat([self(Starts(level, offset, each), weights) for each in conditions], 1).mean(1)
 
 
 def _masked_loss(predicted: Tensor, measured: Tensor, huber: float | None) -> Tensor:
     """The mean over the values that were measured."""
     errors = torch.where(measured.isnan(), 0, predicted - measured.nan_to_num())
-    losses = (
-        errors.square()
-        if huber is None
-        else functional.huber_loss(errors, 0 * errors.detach(), "none", huber)
-    )
+    if huber is None:
+        losses = errors.square()
+    else:
+        losses = functional.huber_loss(errors, torch.zeros_like(errors), "none", huber)
     return losses.sum() / (~measured.isnan()).sum().clamp(min=1)
