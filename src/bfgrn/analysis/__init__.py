@@ -1,1 +1,1 @@
-"""`bfgrn analyze`: one module for each analysis, from a circuit to its tables and figures."""
+"""`bfgrn analyze`: one module for each analysis, from a circuit to its verdict and tables."""

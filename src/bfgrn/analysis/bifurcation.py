@@ -5,8 +5,6 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
 from bfgrn.analysis.steady_states import state_table
 from bfgrn.analysis.tissue_size import scan_tissue_size
@@ -15,10 +13,8 @@ from bfgrn.dynamics.continuation import Continuation
 from bfgrn.dynamics.equilibria import Field
 from bfgrn.messages import BfgrnError, listed, suggest
 from bfgrn.report.result import Result
-from bfgrn.report.style import GREY, colour, literal, panels
+from bfgrn.report.states import draw_branches
 from bfgrn.settings import Settings
-
-MARKERS = {"fold": "o", "branch": "s", "hopf": "D"}
 
 
 def analyze(circuit: Circuit, settings: Settings) -> Result:
@@ -80,43 +76,3 @@ def _varying(circuit: Circuit, name: str, value: float) -> Circuit:
     inputs = tuple(other for other in system.inputs if other != name)
     system = system.replace(infer=(name,), inputs=inputs, parameters=system.parameters | {name: float(value)})
     return dataclasses.replace(circuit, system=system, inputs=circuit.inputs[..., kept])
-
-
-def draw_branches(continuation: Continuation, name: str) -> Figure:
-    field = continuation.field
-    genes = field.system.genes
-    shown = [genes.index(gene) for gene in field.system.fates or genes[:3]]
-    figure, axes = panels(len(shown), size=(4.6, 3.8))
-    for gene, axis in zip(shown, axes, strict=True):
-        for branch in continuation.branches:
-            across, values = (
-                continuation.value(branch.points[:, -1]),
-                field.unscaled(branch.points[:, :-1])[:, 0, gene],
-            )
-            axis.plot(across, values, color=GREY, linewidth=0.6)
-            axis.plot(
-                across, np.where(branch.unstable == 0, values, np.nan), color=colour(0), linewidth=2, zorder=3
-            )
-        for point in continuation.special:
-            axis.plot(
-                point.value,
-                field.unscaled(point.state)[0, gene],
-                MARKERS[point.kind],
-                color=colour(1),
-                markersize=5,
-                zorder=4,
-            )
-        label = literal(genes[gene]) + (" in cell 0" if field.system.cells > 1 else "")
-        axis.set(xlabel=literal(name), ylabel=label, xlim=(continuation.low, continuation.high))
-    kinds = sorted({point.kind for point in continuation.special})
-    marks = [Line2D([], [], color=colour(0), linewidth=2), Line2D([], [], color=GREY, linewidth=0.6)]
-    marks += [Line2D([], [], color=colour(1), marker=MARKERS[kind], linestyle="") for kind in kinds]
-    figure.legend(
-        marks,
-        ["stable", "unstable", *kinds],
-        loc="outside upper center",
-        ncols=5,
-        frameon=False,
-        columnspacing=1,
-    )
-    return figure

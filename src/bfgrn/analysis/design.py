@@ -5,16 +5,14 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from bfgrn.dynamics.circuit import Circuit
 from bfgrn.dynamics.course import Course
 from bfgrn.dynamics.scales import ParameterSpace
 from bfgrn.evaluation.information import sensitivities
 from bfgrn.messages import BfgrnError, listed
-from bfgrn.report.courses import TIME_LABEL
+from bfgrn.report.design import draw_information
 from bfgrn.report.result import Result
-from bfgrn.report.style import colour, literal, panels
 from bfgrn.settings import Settings
 
 AVERAGED_SERIES = 8
@@ -81,7 +79,9 @@ def analyze(circuit: Circuit, settings: Settings) -> Result:
         metrics={"mean_error": plan["mean_error"].iloc[-1]},
         tables={"design.csv": plan, "design_genes.csv": by_genes},
         figures={
-            "What each measurement tells": partial(draw_information, information, outputs, times, names)
+            "What each measurement tells": partial(
+                draw_information, information.diagonal(0, 2, 3).copy(), output, outputs, times, names
+            )
         },
     )
 
@@ -103,21 +103,3 @@ def _information(circuit: Circuit, outputs: list[str], times: np.ndarray, noise:
     _, predicted, slopes = sensitivities(course, space.centre, start)
     slopes = slopes[:, 1:] / (noise * np.sqrt(np.mean(predicted**2, axis=(0, 1, 2))) + 1e-300)
     return np.einsum("ntcpo,ntcqo->otpq", slopes, slopes) / len(start)
-
-
-def draw_information(
-    information: np.ndarray, outputs: list[str], times: np.ndarray, names: list[str]
-) -> Figure:
-    figure, axes = panels(min(len(names), 12))
-    telling = np.argsort(-np.einsum("otpp->o", information))[:8]
-    for index, axis in enumerate(axes):
-        for rank, output in enumerate(telling):
-            axis.plot(
-                times,
-                np.sqrt(information[output, :, index, index]),
-                color=colour(rank),
-                label=literal(outputs[output]),
-            )
-        axis.set(xlabel=TIME_LABEL, ylabel="√information", title=literal(names[index]))
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
-    return figure

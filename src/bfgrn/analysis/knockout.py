@@ -4,7 +4,6 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from bfgrn.data.roles import as_list
 from bfgrn.dynamics.circuit import Circuit
@@ -12,12 +11,10 @@ from bfgrn.dynamics.expressions import TIME
 from bfgrn.dynamics.fates import cell_fates, primed_state
 from bfgrn.dynamics.solver import solve
 from bfgrn.messages import BfgrnError, listed
-from bfgrn.report.courses import MOST_PANELS, TIME_LABEL
+from bfgrn.report.knockouts import CONDITIONS, draw_effects, draw_fates
 from bfgrn.report.result import Result
-from bfgrn.report.style import colour, literal, panels
 from bfgrn.settings import Settings
 
-CONDITIONS = ("before", "after")
 POINTS = 61
 MOST_CELLS = 256
 DRAWS = 80
@@ -43,7 +40,7 @@ def analyze(circuit: Circuit, settings: Settings) -> Result:
     )  # [2, draws, N, T, C, G]
 
     means, names = states.mean(axis=(2, 4)), circuit.system.genes
-    courses = _with_bands(means, {"condition": CONDITIONS, "time": times, "gene": names}, "mean")
+    courses = _with_bands(means, {"condition": list(CONDITIONS), "time": times, "gene": names}, "mean")
     change = _with_bands(
         (means[1:, :, -1] - means[:1, :, -1]), {"condition": ["after"], "gene": names}, "change"
     )
@@ -55,18 +52,16 @@ def analyze(circuit: Circuit, settings: Settings) -> Result:
     moves = (f"{row.gene} {row.before:.3g} → {row.after:.3g}" for row in largest.itertuples())
     result = Result([f"{action} {listed(genes)} changes the means at t = {end:g}: {listed(moves)}."])
     result.tables = {"knockout.csv": effects, "trajectories.csv": courses}
-    result.figures = {
-        "Mean courses before and after": partial(draw_effects, courses, list(largest["gene"][:MOST_PANELS]))
-    }
+    result.figures = {"Mean courses before and after": partial(draw_effects, courses, list(largest["gene"]))}
 
     if (fates := _fates(circuit, states[:, :, :, -1])) is not None:
         labels = np.unique(fates[:, 0])
         shares = (fates[..., None] == labels).mean(axis=(2, 3))
         result.tables["fates.csv"] = table = _with_bands(
-            shares, {"condition": CONDITIONS, "fate": labels}, "fraction"
+            shares, {"condition": list(CONDITIONS), "fate": labels}, "fraction"
         )
         shifts = (f"{label} {shares[0, 0, k]:.0%} → {shares[1, 0, k]:.0%}" for k, label in enumerate(labels))
-        result.verdict.append(f"Fates of {fates[0, 0].size} simulated cells: {listed(shifts)}.")
+        result.verdict.append(f"Fates of {fates[0, 0].size} simulated cells: {'; '.join(shifts)}.")
         result.figures["Fate fractions"] = partial(draw_fates, table)
     result.verdict.append(
         "The parameters are taken as exact, so there are no bands."
@@ -129,30 +124,3 @@ def _with_bands(values: np.ndarray, axes: dict, name: str) -> pd.DataFrame:
     return pd.DataFrame(
         {name: values[:, 0].ravel(), "low": low.ravel(), "high": high.ravel()}, index
     ).reset_index()
-
-
-def draw_effects(courses: pd.DataFrame, genes: list[str]) -> Figure:
-    figure, axes = panels(len(genes))
-    for gene, axis in zip(genes, axes, strict=True):
-        for rank, condition in enumerate(CONDITIONS):
-            rows = courses[(courses["gene"] == gene) & (courses["condition"] == condition)]
-            axis.fill_between(
-                rows["time"], rows["low"], rows["high"], color=colour(rank), alpha=0.25, linewidth=0
-            )
-            axis.plot(rows["time"], rows["mean"], "--" if rank else "-", color=colour(rank), label=condition)
-        axis.set(xlabel=TIME_LABEL, ylabel=f"mean {literal(gene)}")
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
-    return figure
-
-
-def draw_fates(fates: pd.DataFrame) -> Figure:
-    figure, (axis,) = panels(size=(5.5, 3))
-    for rank, condition in enumerate(CONDITIONS):
-        rows = fates[fates["condition"] == condition]
-        places = np.arange(len(rows)) + 0.4 * rank - 0.2
-        axis.barh(places, rows["fraction"], 0.38, color=colour(rank), label=condition)
-        axis.hlines(places, rows["low"], rows["high"], color="black")
-    axis.set_yticks(range(len(rows)), [literal(fate) for fate in rows["fate"]])
-    axis.set(xlabel="fraction of cells", ylabel="fate", xlim=(0, 1))
-    figure.legend(loc="outside upper center", ncols=2, frameon=False)
-    return figure

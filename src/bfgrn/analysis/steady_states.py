@@ -4,14 +4,13 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from bfgrn.dynamics.circuit import Circuit
 from bfgrn.dynamics.equilibria import QUIET_ROUNDS, Field, find_equilibria
 from bfgrn.dynamics.fates import state_labels
 from bfgrn.messages import listed
 from bfgrn.report.result import Result
-from bfgrn.report.style import colour, literal, panels
+from bfgrn.report.states import draw_states
 from bfgrn.settings import Settings
 
 OWN_COLUMNS = ("stable", "leading_eigenvalue", "label", "branch", "value")
@@ -50,7 +49,7 @@ def analyze(circuit: Circuit, settings: Settings) -> Result:
                 "stable", ascending=False, kind="stable", ignore_index=True
             )
         },
-        figures={"Each cell of each steady state": partial(draw_states, circuit, states, stable)},
+        figures={"Each cell of each steady state": partial(draw_states, circuit.system, states, stable)},
     )
 
 
@@ -65,23 +64,3 @@ def state_table(circuit: Circuit, states: np.ndarray, stable: np.ndarray) -> pd.
     names = [f"{name}_gene" if name in OWN_COLUMNS else name for name in names]
     values = pd.DataFrame(states.mT.reshape(len(states), len(names)), columns=names)
     return pd.concat([pd.DataFrame({"stable": stable}), values], axis=1)
-
-
-def draw_states(circuit: Circuit, states: np.ndarray, stable: np.ndarray) -> Figure:
-    genes = circuit.system.genes
-    shown = [genes.index(gene) for gene in circuit.system.fates or genes[:2]]
-    figure, (axis,) = panels(size=(5, 3.8))
-    for chosen, fill, label in ((~stable, "none", "unstable"), (stable, colour(0), "stable")):
-        across = states[chosen][..., shown[0]].ravel()
-        upward = states[chosen][..., shown[1]].ravel() if shown[1:] else 0 * across
-        axis.plot(
-            across,
-            upward,
-            "o",
-            color=colour(0 if label == "stable" else 1),
-            markerfacecolor=fill,
-            label=label,
-        )
-    axis.set(xlabel=literal(genes[shown[0]]), ylabel=literal(genes[shown[1]]) if shown[1:] else "")
-    axis.legend(frameon=False)
-    return figure

@@ -5,14 +5,13 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from bfgrn.dynamics.circuit import Circuit
 from bfgrn.dynamics.equilibria import Field, find_equilibria
 from bfgrn.dynamics.tissue import Tissue, build_tissue
 from bfgrn.messages import BfgrnError, listed, progress
 from bfgrn.report.result import Result
-from bfgrn.report.style import GREY, colour, literal, panels
+from bfgrn.report.states import draw_sizes
 from bfgrn.settings import Settings, TissueSettings
 
 USUAL_SIZES = (1, 15)
@@ -49,8 +48,8 @@ def scan_tissue_size(circuit: Circuit, settings: Settings) -> Result:
     table = pd.DataFrame(counts, columns=["cells", "communication", "states", "stable", "complete"])
     talking = table[table["communication"]]
     verdict = [
-        f"Stable states by number of cells on a {layout}, {words} communication: "
-        + listed((f"{row.cells}: {row.stable}{'' if row.complete else '+'}" for row in rows.itertuples()), 30)
+        f"Stable states of {low:g} to {high:g} cells on a {layout}, {words} communication: "
+        + listed((f"{row.stable}{'' if row.complete else '+'}" for row in rows.itertuples()), 30)
         + "."
         for words, rows in (("with", talking), ("without", table[~table["communication"]]))
     ]
@@ -69,27 +68,3 @@ def scan_tissue_size(circuit: Circuit, settings: Settings) -> Result:
         },
         figures={"Steady states by size of the tissue": partial(draw_sizes, pd.concat(levels), gene)},
     )
-
-
-def draw_sizes(levels: pd.DataFrame, gene: str) -> Figure:
-    figure, axes = panels(2, size=(4.6, 3.6))
-    axes[0].sharey(axes[1])
-    for axis, talks in zip(axes, (False, True), strict=True):
-        for stable, shade, shift in ((False, GREY, 0.15), (True, colour(0), -0.15)):
-            rows = levels[(levels["communication"] == talks) & (levels["stable"] == stable)]
-            axis.plot(
-                rows["cells"] + shift,
-                rows["level"],
-                ".",
-                color=shade,
-                markersize=4,
-                label="stable" if stable else "unstable",
-            )
-        axis.set(
-            xlabel="cells",
-            ylabel=f"{literal(gene)} in each cell",
-            title=f"{'with' if talks else 'without'} communication",
-        )
-        axis.xaxis.get_major_locator().set_params(integer=True)
-    axes[0].legend(frameon=False)
-    return figure

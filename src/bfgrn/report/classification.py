@@ -1,16 +1,19 @@
-"""What a classifier's predictions say, in words and tables."""
+"""What a classifier's predictions say, in words, tables and a figure."""
 
 from functools import partial
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from matplotlib import colormaps
+from matplotlib.figure import Figure
 
 from bfgrn import keys
 from bfgrn.evaluation.classification import class_f1, confusion, scores
 from bfgrn.messages import listed
-from bfgrn.report.cells import confusion_figure
+from bfgrn.report.names import FONT, literal, text_width
 from bfgrn.report.result import Result
+from bfgrn.report.style import dots, name_axes, panels, some_of
 
 PEERS = {
     "logistic": "Logistic regression",
@@ -20,6 +23,8 @@ PEERS = {
 }
 MANY_UNFAMILIAR = 0.1  # of the cells; about 1% of the training cells are flagged
 WEAK_F1 = 0.5
+MOST_CLASSES = 50
+MOST_COUNTS = 200
 
 
 def describe_test(predictions: AnnData, peers: dict[str, np.ndarray], unit: str) -> Result:
@@ -66,7 +71,7 @@ def describe_test(predictions: AnnData, peers: dict[str, np.ndarray], unit: str)
     matrix = pd.DataFrame(counts, columns=classes)
     matrix.insert(0, "given \\ predicted", classes, allow_duplicates=True)
     result.tables = {"classes.csv": per_class, "confusion.csv": matrix}
-    result.figures = {"Test cells, by given and predicted class": partial(confusion_figure, counts, classes)}
+    result.figures = {"Test cells, by given and predicted class": partial(draw_confusion, counts, classes)}
     return result
 
 
@@ -121,3 +126,33 @@ def _no_better_than_guessing(counts: np.ndarray) -> bool:
     pairs = given @ predicted
     variance = pairs**2 / total + total * pairs - (given * predicted) @ (given + predicted)
     return bool(counts.trace() <= pairs / total + 3 * np.sqrt(max(variance, 0) / (total * max(total - 1, 1))))
+
+
+def draw_confusion(counts: np.ndarray, classes: list[str]) -> Figure:
+    """Of many classes, those that take part in the most mistakes."""
+    shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
+    mistakes = counts.sum(0) + counts.sum(1) - 2 * counts.diagonal()
+    shown = np.sort(np.argsort(-mistakes, kind="stable")[:MOST_CLASSES])
+    counts, shares = counts[np.ix_(shown, shown)], shares[np.ix_(shown, shown)]
+    names, shades = [literal(classes[index]) for index in shown], colormaps["Blues"]
+    side = min(max(0.36 * len(names), 2), 10)
+    legend = {f"{share:.0%}": dots(shades(share), marker="s") for share in (0.1, 0.5, 1.0)}
+    note = (
+        some_of(len(names), len(classes), "classes, by mistakes")
+        + "The shade is the share of the row's cells."
+    )
+    longest = max(map(text_width, names))
+    figure, (axis,) = panels(
+        1, legend, note, size=(side, side), left=longest + 0.45, bottom=0.7 * longest + 0.55, top=0.15
+    )
+    axis.imshow(shares, cmap=shades, vmin=0, vmax=1, interpolation="none")
+    axis.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor")
+    axis.set_yticks(range(len(names)), names)
+    name_axes(axis, "predicted class", "given class")
+    largest = np.argsort(-shares, axis=None)[: min(np.count_nonzero(counts), MOST_COUNTS)]
+    for row, column in zip(*np.unravel_index(largest, shares.shape), strict=True):
+        ink = "white" if shares[row, column] > 0.5 else "black"
+        count = str(counts[row, column])
+        size = FONT * min(0.85, 0.85 * side / len(names) / text_width(count))
+        axis.text(column, row, count, ha="center", va="center", fontsize=size, color=ink)
+    return figure

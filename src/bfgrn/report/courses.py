@@ -1,17 +1,22 @@
 """Figures of time courses."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
-from anndata import AnnData
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
-from bfgrn.data.tracks import Tracks
-from bfgrn.dynamics.course import Course
-from bfgrn.report.style import GREY, colour, literal, panels
+from bfgrn.report.style import GREY, MOST_PANELS, Look, colour, dots, gene_panels, some_of
 
-MOST_PANELS = 12
+if TYPE_CHECKING:
+    from anndata import AnnData
+    from matplotlib.figure import Figure
+
+    from bfgrn.data.tracks import Tracks
+    from bfgrn.dynamics.course import Course
+
 MOST_LINES = 8
-TIME_LABEL = "time (units of the data)"
+MOST_MARKERS = 100  # on one line
 
 
 def draw_courses(
@@ -23,52 +28,50 @@ def draw_courses(
     network: np.ndarray,
 ) -> Figure:
     """The data under the solver's and the network's states, [N, Q, C, G] at `times` [N, Q]."""
-    names = list(dict.fromkeys([*course.outputs, *course.system.genes]))[:MOST_PANELS]
+    every = list(dict.fromkeys([*course.outputs, *course.system.genes]))
+    names, first = every[:MOST_PANELS], slice(MOST_LINES)
     outputs = course.system.outputs(names)
-    lines = [
-        outputs(times[..., None], states, parameters, course.inputs[:, None]) for states in (solved, network)
-    ]
-    followed = list(np.ndindex(len(times), course.system.cells))
-    figure, axes = panels(len(names))
+    curves = {
+        style: outputs(times[first, :, None], states[first], parameters, course.inputs[first, None])
+        for style, states in (("-", solved), (":", network))
+    }
+    followed = list(np.ndindex(len(times[first]), course.system.cells))[first]
+    legend: dict[str, Look] = {
+        "data": dots(GREY),
+        "solver": {"color": GREY},
+        "network": {"color": GREY, "linestyle": ":"},
+    }
+    figure, axes = gene_panels(
+        [name if name in course.outputs else f"{name} (not measured)" for name in names],
+        legend,
+        _note(len(names), len(every), len(followed), len(times) * course.system.cells),
+    )
     for index, (name, axis) in enumerate(zip(names, axes, strict=True)):
-        for rank, (series, cell) in enumerate(followed[:MOST_LINES]):
-            for values, style in zip(lines, ("-", ":"), strict=True):
-                axis.plot(
-                    times[series], values[series, :, cell, index], style, color=colour(rank), linewidth=1.3
-                )
+        for rank, (series, cell) in enumerate(followed):
+            for style, values in curves.items():
+                axis.plot(times[series], values[series, :, cell, index], style, color=colour(rank), lw=1.2)
             if name in tracks.columns:
                 measured = tracks.values[series, :, cell, tracks.columns.index(name)]
-                axis.plot(tracks.times[series], measured, "o", color=colour(rank), markersize=2.5)
-        axis.set(
-            xlabel=TIME_LABEL, ylabel=literal(name) + ("" if name in course.outputs else " (not measured)")
-        )
-    marks = [
-        Line2D([], [], color=GREY, marker="o", linestyle=""),
-        Line2D([], [], color=GREY),
-        Line2D([], [], color=GREY, linestyle=":"),
-    ]
-    title = f"{min(len(followed), MOST_LINES)} of {len(followed)} tracks, a colour each"
-    figure.legend(
-        marks,
-        ["data", "solver", "network"],
-        loc="outside upper center",
-        ncols=3,
-        frameon=False,
-        title=title,
-        columnspacing=1,
-    )
+                axis.plot(tracks.times[series], measured, **dots(colour(rank)))
     return figure
 
 
 def draw_rows(adata: AnnData) -> Figure:
-    """Each gene against time, for rows with the columns `series`, `cell` and `time`."""
-    names = adata.var_names[:MOST_PANELS]
-    followed = list(adata.obs.groupby(["series", "cell"], observed=True).indices.values())[:MOST_LINES]
-    figure, axes = panels(len(names))
-    for index, (name, axis) in enumerate(zip(names, axes, strict=True)):
-        for rank, rows in enumerate(followed):
-            axis.plot(
-                adata.obs["time"].iloc[rows], adata.X[rows, index], ".-", color=colour(rank), linewidth=0.8
-            )
-        axis.set(xlabel=TIME_LABEL, ylabel=literal(name))
+    """The genes with the most values against time, for rows with the columns `series`, `cell` and `time`."""
+    track = adata.obs.groupby(["series", "cell"], observed=True).ngroup().to_numpy()
+    rows = np.flatnonzero(track < MOST_LINES)
+    values, times = np.asarray(adata.X[rows]), adata.obs["time"].to_numpy()[rows]
+    genes = np.sort(np.argsort(np.isnan(values).sum(axis=0), kind="stable")[:MOST_PANELS])
+    followed = [track[rows] == number for number in np.unique(track[rows])]
+    note = _note(len(genes), adata.n_vars, len(followed), track.max() + 1)
+    figure, axes = gene_panels(list(adata.var_names[genes]), {}, note)
+    for gene, axis in zip(genes, axes, strict=True):
+        for rank, own in enumerate(followed):
+            style = ".-" if np.isfinite(values[own, gene]).sum() <= MOST_MARKERS else "-"
+            axis.plot(times[own], values[own, gene], style, color=colour(rank), lw=0.8, markersize=4)
     return figure
+
+
+def _note(genes: int, all_genes: int, tracks: int, all_tracks: int) -> str:
+    cut = some_of(genes, all_genes, "genes") + some_of(tracks, all_tracks, "tracks")
+    return cut + "Each track has a colour." * (tracks > 1)

@@ -10,7 +10,8 @@ from bfgrn.data.populations import Snapshot
 from bfgrn.evaluation.flows import Comparison
 from bfgrn.report.populations import draw_populations
 from bfgrn.report.result import Result
-from bfgrn.report.style import colour, literal, panels
+from bfgrn.report.style import MOST_PANELS, name_axes, panels, rival, some_of
+from bfgrn.report.units import time_label
 
 PEERS = {
     "previous_w1": "the cells left where they were",
@@ -70,20 +71,22 @@ def describe_flow(comparisons: list[Comparison], conditions: list[str], unit: st
     moved = [c.points[1][:, :2] for c in comparisons]
     figures = {
         "Test cells, and cells moved to their time": partial(
-            draw_populations, ["PC 1", "PC 2"], snapshots, moved
+            draw_populations, ["PC 1", "PC 2"], snapshots, moved, conditions=conditions, scale="whitened"
         ),
-        "Distance from the test cells": partial(_distances, table),
+        "Distance from the test cells": partial(draw_distances, table),
     }
     return Result(doubts + verdict, not doubts, metrics, {"snapshots.csv": table}, dict(figures))
 
 
-def _distances(table: pd.DataFrame) -> Figure:
-    groups = list(table.groupby("condition", sort=False))[:12]
-    figure, axes = panels(len(groups), size=(4.0, 3.0))
-    for (condition, rows), axis in zip(groups, axes, strict=True):
-        for index, (key, label) in enumerate(({"w1": "the flow"} | PEERS).items()):
-            if key in rows:
-                axis.plot(rows["time"], rows[key], "o-", color=colour(index), label=label)
-        axis.set(xlabel="time", ylabel="W1", ylim=(0, None), title=literal(condition) if groups[1:] else "")
-    axes[0].legend(frameon=False, fontsize=8)
+def draw_distances(table: pd.DataFrame) -> Figure:
+    groups = list(table.groupby("condition", sort=False))
+    shown = groups[:MOST_PANELS]
+    names = {key: name for key, name in ({"w1": "the flow"} | PEERS).items() if key in table}
+    legend = {name: rival(index) for index, name in enumerate(names.values())}
+    figure, axes = panels(len(shown), legend, some_of(len(shown), len(groups), "conditions"))
+    for (condition, rows), axis in zip(shown, axes, strict=True):
+        for key, name in names.items():
+            axis.plot(rows["time"], rows[key], **legend[name])
+        axis.set_ylim(0, 1.08 * rows[list(names)].max(axis=None))
+        name_axes(axis, time_label(), "W1 (whitened PCs)", str(condition) if groups[1:] else "")
     return figure

@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 
 from bfgrn.evaluation.forecasts import gene_scores
 from bfgrn.report.result import Result
-from bfgrn.report.style import colour, literal, panels
+from bfgrn.report.style import GREY, colour, dots, gene_panels, name_axes, panels, rival, some_of
+from bfgrn.report.units import time_label, value_scale
 
 PEERS = {
     "start": "repeating the start",
@@ -18,7 +19,7 @@ PEERS = {
     "forest": "a random forest",
     "xgboost": "XGBoost",
 }
-SHOWN_GENES, SHOWN_SERIES = 6, 4
+SHOWN_GENES, SHOWN_SERIES, SHOWN_TIMES = 8, 4, 20
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,8 @@ def describe_forecasts(tested: Tested | None, genes: list[str], unit: str) -> Re
     table = scores["model"].assign(mean_change_mse=scores["mean_change"]["mse"])
     table.insert(0, "gene", genes)
     figures = {
-        "Test error over time": partial(_errors, tested),
-        "Test series (points) and their forecasts (lines)": partial(_courses, tested, genes),
+        "Test error over time": partial(draw_errors, tested),
+        "Test series (points) and their forecasts (lines)": partial(draw_forecasts, tested, genes),
     }
     return Result(verdict, trusted, metrics, {"genes.csv": table}, dict(figures))
 
@@ -75,39 +76,35 @@ def _gain(tested: Tested, peer: str) -> tuple[float, float]:
     return gains.mean(), gains.sem()
 
 
-def _errors(tested: Tested) -> Figure:
-    figure, (axis,) = panels(size=(6.0, 3.2))
+def draw_errors(tested: Tested) -> Figure:
+    legend = {PEERS.get(name, "the model"): rival(index) for index, name in enumerate(tested.guesses)}
+    figure, (axis,) = panels(legend=legend, size=(5.6, 2.8))
     times = pd.Series(tested.elapsed.ravel())
-    if times.nunique() > 20:
-        times = times.groupby(pd.qcut(times, 20, duplicates="drop"), observed=True).transform("mean")
-    for index, (name, guess) in enumerate(tested.guesses.items()):
-        errors = (
-            pd.DataFrame(np.concatenate(np.square(guess - tested.measured)))
-            .mean(axis=1)
-            .groupby(times)
-            .mean()
-        )
-        axis.plot(errors.dropna(), "o-", color=colour(index), label=PEERS.get(name, "the model"))
-    axis.set(xlabel="time since the start", ylabel="mean squared error", ylim=(0, None))
-    axis.legend(frameon=False, fontsize=8)
+    if times.nunique() > SHOWN_TIMES:
+        times = times.groupby(pd.qcut(times, SHOWN_TIMES, duplicates="drop"), observed=True).transform("mean")
+    for guess, look in zip(tested.guesses.values(), legend.values(), strict=True):
+        errors = pd.DataFrame(np.concatenate(np.square(guess - tested.measured))).mean(axis=1)
+        axis.plot(errors.groupby(times).mean().dropna(), **look)
+    axis.set_ylim(0, 1.05 * axis.get_ylim()[1])
+    name_axes(axis, time_label("time since the start"), f"mean squared error ({value_scale()})")
     return figure
 
 
-def _courses(tested: Tested, genes: list[str]) -> Figure:
-    """The genes that change most, in a few series spread evenly over the test set."""
-    start = tested.guesses["start"][:, :1]
-    shown = np.argsort(-np.nansum(np.square(tested.measured - start), axis=(0, 1)))[:SHOWN_GENES]
-    figure, axes = panels(len(shown))
+def draw_forecasts(tested: Tested, genes: list[str]) -> Figure:
+    """A few series spread evenly over the test set, and the genes that change most in them."""
+    series = np.unique(np.linspace(0, len(tested.measured) - 1, SHOWN_SERIES).astype(int))
+    start = tested.guesses["start"][series, :1]
+    measured, forecast = (
+        np.hstack([start, values[series]]) for values in (tested.measured, tested.guesses["model"])
+    )
+    shown = np.argsort(-np.nansum(np.square(measured - start), axis=(0, 1)))[:SHOWN_GENES]
+    note = some_of(len(shown), len(genes), "genes, by the size of the change")
+    note += some_of(len(series), len(tested.measured), "series") + "Each series has a colour."
+    legend = {"measured": dots(GREY), "forecast": {"color": GREY}}
+    figure, axes = gene_panels([genes[gene] for gene in shown], legend, note, time=time_label("time elapsed"))
     for gene, axis in zip(shown, axes, strict=True):
-        for index, series in enumerate(np.unique(np.linspace(0, len(start) - 1, SHOWN_SERIES).astype(int))):
-            times = np.r_[0, tested.elapsed[series]]
-            for values, style in ((tested.measured, "o"), (tested.guesses["model"], "-")):
-                axis.plot(
-                    times,
-                    np.r_[start[series, 0, gene], values[series, :, gene]],
-                    style,
-                    color=colour(index),
-                    ms=4,
-                )
-        axis.set(title=literal(genes[gene]), xlabel="time since the start")
+        for rank, number in enumerate(series):
+            times = np.r_[0, tested.elapsed[number]]
+            axis.plot(times, measured[rank, :, gene], **dots(colour(rank), 4.5))
+            axis.plot(times, forecast[rank, :, gene], color=colour(rank))
     return figure

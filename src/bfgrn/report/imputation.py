@@ -1,17 +1,19 @@
-"""What an imputer filled in and how well, in words and tables."""
+"""What an imputer filled in and how well, in words, a table and a figure."""
 
 from functools import partial
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from matplotlib.figure import Figure
 
 from bfgrn import keys
 from bfgrn.data.filling import Gaps
 from bfgrn.data.matrices import gap_count
 from bfgrn.messages import listed
-from bfgrn.report.cells import imputation_figure
 from bfgrn.report.result import Result
+from bfgrn.report.style import GREY, colour, dots, name_axes, panels, some_of
+from bfgrn.report.units import value_scale
 
 PEERS = {
     "gene_mean": "each gene's mean",
@@ -19,6 +21,7 @@ PEERS = {
     "network": "the network without its linear path",
 }
 LEAST_GAIN = 0.02  # of the error of the gene's mean
+MOST_POINTS = 3000
 
 
 def describe_filling(predictions: AnnData, gaps: Gaps, dropouts: bool) -> Result:
@@ -72,4 +75,15 @@ def describe_errors(
     result.tables["genes.csv"] = table.sort_values(
         "explained", ascending=False, kind="stable", ignore_index=True
     )
-    result.figures["Test error of each gene"] = partial(imputation_figure, table)
+    result.figures["Test error of each gene"] = partial(draw_errors, table)
+
+
+def draw_errors(genes: pd.DataFrame) -> Figure:
+    """Each gene's error against that of filling in its mean."""
+    shown = genes.sample(min(len(genes), MOST_POINTS), random_state=0)
+    note = some_of(len(shown), len(genes), "genes") + "Below the line, the model beats the mean."
+    figure, (axis,) = panels(note=note, size=(3.6, 3.2))
+    axis.plot(shown["gene_mean_mse"], shown["mse"], alpha=0.6, **dots(colour(0), 3 if len(shown) > 50 else 6))
+    axis.axline((0, 0), slope=1, color=GREY, linewidth=1)
+    name_axes(axis, f"MSE of the gene's mean ({value_scale()})", f"MSE of the model ({value_scale()})")
+    return figure

@@ -1,15 +1,20 @@
 """A result as one self-contained HTML page."""
 
+from __future__ import annotations
+
 import base64
 import io
+import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 import pandas as pd
-from matplotlib.figure import Figure
 
 from bfgrn.report.result import Result
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 MOST_ROWS = 40
 MOST_COLUMNS = 14
@@ -18,7 +23,7 @@ _pages = jinja2.Environment(loader=jinja2.PackageLoader("bfgrn.report", "."), au
 
 
 def render_page(title: str, result: Result, config: str) -> str:
-    """The verdict first, then tables, figures, what was assumed, and the settings in `config`."""
+    """The verdict first, then figures, tables, what was assumed, and the settings in `config`."""
     return _pages.get_template("page.html").render(
         title=title,
         result=result,
@@ -30,8 +35,13 @@ def render_page(title: str, result: Result, config: str) -> str:
 
 
 def _embedded(draw: Callable[[], Figure]) -> str:
+    """SVG with its text as text, so that the browser sets names in any script, and nothing is rasterised."""
+    from matplotlib import rc_context
+
     image = io.BytesIO()
-    draw().savefig(image, format="png", dpi=110)
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "bfgrn"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        draw().savefig(image, format="svg", metadata={"Date": None})
     return base64.b64encode(image.getvalue()).decode()
 
 

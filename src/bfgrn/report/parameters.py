@@ -1,7 +1,5 @@
 """Estimated parameters in words, tables and a figure."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import partial
 
@@ -12,8 +10,13 @@ from matplotlib.figure import Figure
 
 from bfgrn import keys
 from bfgrn.messages import listed
+from bfgrn.report.names import literal, text_width
 from bfgrn.report.result import Result
-from bfgrn.report.style import GREY, colour, literal, panels
+from bfgrn.report.style import GREY, Look, colour, dots, name_axes, panels, some_of
+
+MOST_SENTENCES = 12
+MOST_ROWS = 40
+FARTHEST = 200  # per cent of an estimate
 
 
 def describe_parameters(
@@ -38,7 +41,8 @@ def describe_parameters(
         )
     lead = "" if verdict else "The fit converged, and no systematic miss of the data was found. "
     verdict.append(f"{lead}The data fixes {table['identified'].sum()} of {len(table)} parameters.")
-    for index, row in enumerate(table.itertuples()):
+    spoken = _doubtful_first(table, MOST_SENTENCES)
+    for index, row in zip(spoken, table.iloc[spoken].itertuples(), strict=True):
         if row.identified:
             alone = "" if own is None else f"; PINN alone {own[index]:.5g}"
             verdict.append(
@@ -46,6 +50,8 @@ def describe_parameters(
             )
         else:
             verdict.append(f"{row.name} is not identified: {reasons[row.name]}.")
+    if others := len(table) - len(spoken):
+        verdict.append(f"parameters.csv also has the other {others}.")
 
     result = Result(verdict, trusted=converged and not missed and not reasons)
     result.metrics = {
@@ -75,18 +81,36 @@ def _score(result: Result, truth: np.ndarray, own: np.ndarray | None) -> None:
     result.verdict.append(f"{sentence}.")
 
 
+def _doubtful_first(table: pd.DataFrame, most: int) -> np.ndarray:
+    """The numbers of at most `most` rows, in order. Parameters that are not identified are the last to go."""
+    return np.sort(np.argsort(table["identified"].to_numpy(), kind="stable")[:most])
+
+
 def draw_parameters(table: pd.DataFrame, own: np.ndarray | None) -> Figure:
     """Each interval relative to its estimate, since parameters differ in their units."""
-    figure, (axis,) = panels(size=(7, 1.3 + 0.28 * len(table)))
-    rows, known = np.arange(len(table)), table["identified"].to_numpy()
-    low, high = table[["low", "high"]].div(table["estimate"], axis=0).clip(-1, 4).to_numpy().T
-    axis.axvline(1, color=GREY, linewidth=0.6)
-    for chosen, shade, label in ((known, colour(0), "95% interval"), (~known, colour(1), "not identified")):
-        if chosen.any():
-            axis.hlines(rows[chosen], low[chosen], high[chosen], color=shade, linewidth=4, label=label)
-    if own is not None:
-        axis.plot((own / table["estimate"]).clip(-1, 4), rows, "kx", label="PINN alone")
-    axis.set_yticks(rows, [literal(name) for name in table["name"]])
-    axis.set(xlabel="value ÷ estimate (cut off at 4)", ylim=(len(table) - 0.5, -0.5))
-    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    shown = table.assign(own=np.nan if own is None else own).iloc[_doubtful_first(table, MOST_ROWS)]
+    values = shown[["low", "high", "own"]].fillna({"low": -np.inf, "high": np.inf})
+    relative = 100 * values.sub(shown["estimate"], axis=0).div(shown["estimate"].abs(), axis=0)
+    low, high, alone = relative.clip(-FARTHEST, FARTHEST).to_numpy().T
+    rows, known = np.arange(len(shown)), shown["identified"].to_numpy()
+    kinds = {"95% interval": known, "not identified": ~known}
+    bars: dict[str, Look] = {
+        "95% interval": {"color": colour(0), "linewidth": 5},
+        "not identified": {"color": colour(1), "linewidth": 2},
+    }
+    bars = {kind: look for kind, look in bars.items() if kinds[kind].any()}
+    marks = {} if own is None else {"PINN alone": dots("black", 6, "x") | {"markeredgewidth": 1.2}}
+    note = some_of(len(shown), len(table), "parameters")
+    note += f"Cut off at ±{FARTHEST}%." * bool((relative.abs() > FARTHEST).any(axis=None))
+    names = [literal(name, 2.5) for name in shown["name"]]
+    left = max(map(text_width, names)) + 0.45
+    figure, (axis,) = panels(1, bars | marks, note, size=(5.5, 0.3 + 0.24 * len(shown)), left=left, top=0.15)
+    axis.axvline(0, color=GREY, linewidth=0.6)
+    for kind, look in bars.items():
+        axis.hlines(rows[kinds[kind]], low[kinds[kind]], high[kinds[kind]], **look)
+    for look in marks.values():
+        axis.plot(alone, rows, **look)
+    axis.set_yticks(rows, names)
+    axis.set_ylim(len(shown) - 0.5, -0.5)
+    name_axes(axis, "distance from the estimate (% of it)", "parameter")
     return figure

@@ -1,65 +1,69 @@
 """Figures of populations of cells."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
 import numpy as np
-from anndata import AnnData
-from matplotlib.figure import Figure
 
 from bfgrn.data.populations import Snapshot
-from bfgrn.report.style import GREY, colour, literal, panels
+from bfgrn.report.style import MOST_PANELS, colour, dots, name_axes, panels, some_of
+from bfgrn.report.units import moment, value_scale
 
-MOST_PANELS = 12
+if TYPE_CHECKING:
+    from anndata import AnnData
+    from matplotlib.figure import Figure
+
 MOST_POINTS = 600
 
 
 def draw_populations(
-    names: list[str], snapshots: list[Snapshot], predicted: list[np.ndarray] | None = None
+    names: list[str],
+    snapshots: list[Snapshot],
+    predicted: list[np.ndarray] | None = None,
+    *,
+    conditions: Sequence[str] = (),
+    scale: str = "",
 ) -> Figure:
     """A panel for each snapshot: the two outputs that vary most, or a histogram where only one was measured."""
     shown = np.unique(np.linspace(0, len(snapshots) - 1, MOST_PANELS).round().astype(int))
-    pooled = np.vstack([snapshot.values for snapshot in snapshots])
-    by_variation = np.argsort(
-        -np.nan_to_num(np.nanstd(pooled, axis=0) / (np.nanmean(np.abs(pooled), axis=0) + 1e-300))
-    )
-    figure, axes = panels(len(shown), columns=4, size=(2.6, 2.4))
+    pooled = np.ma.masked_invalid(np.vstack([_sample(snapshots[index].values) for index in shown]))
+    by_variation = np.argsort(-(pooled.std(axis=0) / np.abs(pooled).mean(axis=0)).filled(0), kind="stable")
+    looks = {"measured": dots("black", 2) | {"zorder": 3}, "predicted": dots(colour(4), 3.5)}
+    note = some_of(len(shown), len(snapshots), "snapshots") + some_of(2, len(names), "genes, by variation")
+    has_conditions = len({snapshot.condition for snapshot in snapshots}) > 1
+    figure, axes = panels(len(shown), looks if predicted else {}, note, top=0.45 if has_conditions else 0.3)
     for index, axis in zip(shown, axes, strict=True):
         snapshot = snapshots[index]
-        columns = sorted([column for column in by_variation if np.isfinite(snapshot.values[0, column])][:2])
-        layers = [
-            (snapshot.values, GREY, "measured"),
-            *([(predicted[index], colour(1), "predicted")] if predicted else []),
-        ]
-        for cells, shade, label in layers:
+        columns = sorted(by_variation[np.isfinite(snapshot.values[0, by_variation])][:2])
+        layers = [snapshot.values, *(predicted or [])[index : index + 1]]
+        for cells, look in zip(layers, looks.values(), strict=False):
             if len(columns) == 1:
-                axis.hist(cells[:, columns[0]], 30, density=True, histtype="step", color=shade, label=label)
+                axis.hist(cells[:, columns[0]], 30, density=True, histtype="step", color=look["color"])
             else:
-                points = cells[:: -(-len(cells) // MOST_POINTS), columns].T
-                axis.plot(*points, ".", color=shade, markersize=2, alpha=0.6, label=label)
-                axis.update_datalim(
-                    [np.nanquantile(pooled[:, columns], level, axis=0) for level in (0.002, 0.998)]
-                )
-        title = f"t = {snapshot.time:.4g}" + (
-            f", condition {snapshot.condition}" if any(s.condition for s in snapshots) else ""
-        )
-        axis.set_title(title + (" (held out)" if snapshot.is_held_out else ""), fontsize=10)
-        axis.set(
-            xlabel=literal(names[columns[0]]), ylabel=literal(names[columns[1]]) if columns[1:] else "density"
-        )
-    if predicted:
-        figure.legend(
-            *axes[0].get_legend_handles_labels(),
-            loc="outside upper center",
-            ncols=2,
-            frameon=False,
-            markerscale=5,
-        )
+                axis.plot(*_sample(cells)[:, columns].T, alpha=0.6, **look)
+                axis.update_datalim([pooled[:, columns].min(axis=0), pooled[:, columns].max(axis=0)])
+        title = moment(snapshot.time) + " (held out)" * snapshot.is_held_out
+        if has_conditions:
+            title += (
+                f"\n{conditions[snapshot.condition] if conditions else f'condition {snapshot.condition}'}"
+            )
+        labels = [f"{names[column]} ({scale or value_scale()})" for column in columns]
+        name_axes(axis, labels[0], labels[1] if labels[1:] else "density", title)
     return figure
 
 
 def draw_cells(adata: AnnData) -> Figure:
     """The same for rows with a `time` column."""
     groups = adata.obs.groupby("time").indices.items()
-    measured = np.isfinite(adata.X).any(axis=0)
-    return draw_populations(
-        list(adata.var_names[measured]),
-        [Snapshot(time, 0, adata.X[rows][:, measured], rows) for time, rows in groups],
-    )
+    measured = np.isfinite(_sample(adata.X)).any(axis=0)
+    # A histogram needs every cell, and a scatter plot only those that it shows.
+    chosen = [(time, rows if measured.sum() == 1 else _sample(rows)) for time, rows in groups]
+    snapshots = [Snapshot(time, 0, adata.X[np.ix_(rows, measured)], rows) for time, rows in chosen]
+    return draw_populations(list(adata.var_names[measured]), snapshots)
+
+
+def _sample(rows: Any) -> np.ndarray:
+    """At random, since every nth row could be the same cell of a tissue."""
+    return rows[np.random.default_rng(0).choice(len(rows), min(len(rows), MOST_POINTS), replace=False)]

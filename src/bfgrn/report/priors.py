@@ -4,10 +4,11 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 from scipy import stats
 
-from bfgrn.report.cells import paired_figure
 from bfgrn.report.result import Result
+from bfgrn.report.style import GREY, Look, colour, name_axes, panels
 
 PRIOR_KEY = "prior.use"
 LEAST_SEEDS = 3
@@ -31,7 +32,7 @@ def describe_priors(
         scores = scores[[use for use in ("real", *CONTROLS) if use in scores]].dropna()
         if "real" not in scores or len(scores.columns) < 2 or len(scores) < LEAST_SEEDS:
             continue
-        result.figures[f"{metric} by prior{where}"] = partial(paired_figure, scores, metric)
+        result.figures[f"{metric} by prior{where}"] = partial(draw_pairs, scores, metric)
         for control in scores.columns[1:]:
             mean, low, high = paired_interval((scores["real"] - scores[control]).to_numpy())
             side = (int(low > 0) - int(high < 0)) * (1 if higher_is_better else -1)
@@ -78,3 +79,17 @@ def _answer(sides: pd.Series) -> str:
     if len(better):
         return f"Not clearly: it beat {named(better)}, but not {named(sides.index[sides == 0])}."
     return f"Not measurably: it cannot be told from {named(sides.index)}."
+
+
+def draw_pairs(scores: pd.DataFrame, metric: str) -> Figure:
+    """One line for each seed (row) across the priors (columns)."""
+    looks: dict[str, Look] = {
+        "one seed": {"color": GREY, "marker": "o", "markersize": 3, "alpha": 0.5},
+        "mean": {"color": colour(0), "marker": "s", "linewidth": 2},
+    }
+    figure, (axis,) = panels(legend=looks, size=(3.4, 2.4))
+    axis.plot(scores.to_numpy().T, **looks["one seed"])
+    axis.plot(scores.mean().to_numpy(), **looks["mean"])
+    axis.set_xticks(range(scores.shape[1]), scores.columns)
+    name_axes(axis, "prior", metric)
+    return figure

@@ -3,27 +3,24 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bfgrn.report.style import GREY, colour, literal, panels
+from bfgrn.report.style import GREY, MOST_PANELS, colour, dots, name_axes, panels, some_of
+
+MOST_POINTS = 400
+RANGE = "#e8e8e8"
 
 
 def draw_recovery(tests: pd.DataFrame, ranges: dict[str, tuple[float, float]]) -> Figure:
-    names = list(ranges)[:12]
-    figure, axes = panels(len(names), columns=4, size=(2.8, 2.8) if names[1:] else (5, 4))
+    names = list(ranges)[:MOST_PANELS]
+    looks = {"familiar": dots(colour(0), 2.5), "flagged": dots(colour(1), 3, "^")}
+    legend = looks | {"training range": dots(RANGE, marker="s")}
+    figure, axes = panels(len(names), legend, some_of(len(names), len(ranges), "parameters"))
     for name, axis in zip(names, axes, strict=True):
         rows = tests[tests["name"] == name]
-        axis.axvspan(*ranges[name], color="#eeeeee", label="training range")
-        for flagged, label in ((False, "familiar"), (True, "flagged")):
-            chosen = rows[rows["flagged"] == flagged]
-            axis.plot(
-                chosen["truth"], chosen["estimate"], ".", color=colour(flagged), markersize=2.5, label=label
-            )
-        axis.plot(rows["truth"], rows["truth"], color=GREY, linewidth=0.8)
-        axis.set(xlabel=f"true {literal(name)}", ylabel=f"estimated {literal(name)}")
-    figure.legend(
-        *axes[0].get_legend_handles_labels(),
-        loc="outside upper center",
-        ncols=3,
-        frameon=False,
-        markerscale=4,
-    )
+        rows = rows.sample(min(len(rows), MOST_POINTS), random_state=0)
+        axis.axvspan(*ranges[name], color=RANGE)
+        for flagged, look in enumerate(looks.values()):
+            axis.plot(*rows.loc[rows["flagged"] == flagged, ["truth", "estimate"]].to_numpy().T, **look)
+        ends = rows["truth"].min(), rows["truth"].max()
+        axis.plot(ends, ends, color=GREY, linewidth=0.8)
+        name_axes(axis, "true value", "estimate", name)
     return figure

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from bfgrn.messages import Finding
+from bfgrn.report.units import Units
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -27,6 +29,11 @@ class Result:
     arrays: dict[str, AnnData] = field(default_factory=dict)  # by file name, such as predictions.h5ad
     texts: dict[str, str] = field(default_factory=dict)  # by file name, such as system.yaml
     findings: list[Finding] = field(default_factory=list)  # filled in by the command, from note and warn
+
+    def in_units(self, units: Units) -> Self:
+        """Have the figures name `units` on their axes."""
+        self.figures = {title: partial(units.draw, draw) for title, draw in self.figures.items()}
+        return self
 
     def __getattr__(self, name: str) -> Any:
         """Each table and array by the stem of its file name: `fit.parameters`, `fit.predictions`."""

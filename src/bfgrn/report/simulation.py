@@ -8,6 +8,7 @@ from bfgrn.dynamics.system_file import load_system
 from bfgrn.report.courses import draw_rows
 from bfgrn.report.populations import draw_cells
 from bfgrn.report.result import Result
+from bfgrn.report.units import Units
 from bfgrn.settings import Settings
 
 
@@ -28,4 +29,4 @@ def describe_simulation(settings: Settings) -> Result:
         tables={"data.csv": as_table(adata)},
         figures={"Simulated data": partial(draw_cells if simulation.snapshot_cells else draw_rows, adata)},
         arrays={"data.h5ad": adata},
-    )
+    ).in_units(Units.of_system(system))

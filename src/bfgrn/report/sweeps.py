@@ -5,9 +5,11 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
 
+from bfgrn.report.names import literal, text_width
 from bfgrn.report.result import Result
-from bfgrn.report.style import colour, literal, panels
+from bfgrn.report.style import colour, dots, name_axes, panels
 
 MOST_SETTINGS = 4
 MOST_LEVELS = 20
@@ -39,29 +41,36 @@ def describe_sweep(jobs: pd.DataFrame, swept: list[str], metrics: list[str]) -> 
 
 
 def draw_sweep(jobs: pd.DataFrame, settings: list[str], metrics: list[str], hue: str | None) -> Figure:
-    figure, axes = panels(len(metrics) * len(settings), len(settings), size=(4, 2.8))
     groups = list(jobs.groupby(hue or "status", dropna=False))
+    looks = [dots(colour(rank), 5, "o^"[rank]) for rank in range(len(groups))]
+    legend = {f"{hue} = {level}": look for (level, _), look in zip(groups, looks, strict=True) if hue}
+    levels = {key: pd.Index(jobs.groupby(key, dropna=False).size().index) for key in settings}
+    names = {key: [literal(level, 1.1) for level in levels[key]] for key in settings}
+    wide = max(2.6, *(0.2 * len(own) for own in names.values()))
+    longest = {key: max(map(text_width, own)) for key, own in names.items()}
+    slanted = [key for key in settings if longest[key] + 0.05 > wide / len(names[key])]
+    figure, axes = panels(
+        len(metrics) * len(settings),
+        legend | {"median": {"color": "black"}},
+        columns=len(settings) if settings[1:] else 3,
+        size=(wide, 2.1),
+        bottom=0.55 + 0.7 * max((longest[key] for key in slanted), default=0),
+    )
     jitter = np.random.default_rng(0)
     for axis, (metric, key) in zip(axes, ((m, k) for m in metrics for k in settings), strict=True):
-        levels = pd.Index(jobs.groupby(key, dropna=False).size().index)
-        for rank, (label, group) in enumerate(groups):
-            place = levels.get_indexer(group[key]) + 0.36 * (rank - (len(groups) - 1) / 2)
-            dots = place + jitter.uniform(-0.1, 0.1, len(group))
-            axis.plot(
-                dots, group[metric], ".", color=colour(rank), alpha=0.6, markersize=4, label=literal(label)
-            )
+        for rank, (_, group) in enumerate(groups):
+            place = levels[key].get_indexer(group[key]) + 0.36 * (rank - (len(groups) - 1) / 2)
+            axis.plot(place + jitter.uniform(-0.1, 0.1, len(group)), group[metric], alpha=0.7, **looks[rank])
             medians = group[metric].groupby(place).median()
-            axis.hlines(medians, medians.index - 0.16, medians.index + 0.16, color="black", zorder=3)
-        names = [literal(level, 14) for level in levels]
-        axis.set_xticks(range(len(levels)), names, rotation=45 if sum(map(len, names)) > 24 else 0)
-        is_wide = 0 < 30 * jobs[metric].min() < jobs[metric].max()
-        axis.set(xlabel=literal(key), ylabel=literal(metric), yscale="log" if is_wide else "linear")
-    if hue:
-        figure.legend(
-            *axes[0].get_legend_handles_labels(),
-            title=literal(hue),
-            loc="outside upper center",
-            ncols=2,
-            frameon=False,
-        )
+            axis.hlines(medians, medians.index - 0.16, medians.index + 0.16, color="black", zorder=1)
+        slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if key in slanted else {}
+        axis.set_xticks(range(len(levels[key])), names[key], **slant)
+        axis.set_xlim(-0.5, len(levels[key]) - 0.5)
+        if is_wide := 0 < 30 * jobs[metric].min() < jobs[metric].max():
+            axis.set_yscale("log")
+            steps = (1,) if 1000 * jobs[metric].min() < jobs[metric].max() else (1, 3)
+            axis.yaxis.set(
+                major_locator=LogLocator(subs=steps), major_formatter="{x:g}", minor_locator=NullLocator()
+            )
+        name_axes(axis, "jobs" if key == "status" else key, metric + " (log scale)" * bool(is_wide))
     return figure

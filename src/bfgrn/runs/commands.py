@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bfgrn.messages import BfgrnError, log
 from bfgrn.report.result import Result
+from bfgrn.report.units import Units
 from bfgrn.runs.fit import Fit
 from bfgrn.runs.folder import AlreadyFinished
 from bfgrn.runs.inputs import Source, choose_source
@@ -39,6 +40,7 @@ def train(settings: Settings, source: Source | None = None) -> Fit:
             work = run.folder.work if run.folder else None
             with tracking(settings, work) as tracker:
                 module, result = train_and_evaluate(settings, source, team, tracker, work)
+                result.in_units(Units.of_model(module.blueprint))
                 fit = Fit(**vars(result), module=module, provenance=run.provenance)
                 tracker.conclude(fit)
             return run.finish(fit, fit.write_model)
@@ -78,7 +80,8 @@ def analyze(settings: Settings, fit: Fit | None = None) -> Result:
             )
         result = import_module(f"bfgrn.analysis.{settings.analysis.name}").analyze(circuit, settings)
         result.verdict[:0], result.trusted = doubts, result.trusted and not doubts
-        return run.finish(result)
+        units = Units.of_model(fit.module.blueprint) if fit else Units.of_system(circuit.system)
+        return run.finish(result.in_units(units))
 
 
 def collect(settings: Settings) -> Result:

@@ -14,6 +14,7 @@ from bfgrn.data.tables import find_column
 from bfgrn.data.times import check_unit, time_unit
 from bfgrn.messages import BfgrnError, warn
 from bfgrn.report.result import Result
+from bfgrn.report.units import Units
 from bfgrn.runs.folder import own_folder
 from bfgrn.runs.inputs import Provenance, Source, choose_source
 from bfgrn.runs.running import running
@@ -87,4 +88,5 @@ class Fit(Result):
                     adata.obs[find_column(settings.data.time_column, adata.obs.columns)].unique(), unit
                 )
             with self.module.scoring_on(accelerator_of(settings.trainer)):
-                return run.finish(self.module.apply_to(adata, settings))
+                result = self.module.apply_to(adata, settings)
+            return run.finish(result.in_units(Units.of_model(self.module.blueprint)))
