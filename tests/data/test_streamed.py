@@ -10,7 +10,7 @@ from scipy import sparse
 import bfgrn
 from bfgrn import BfgrnError, keys
 from bfgrn.data.reading import read_data
-from bfgrn.data.streamed import Streamed, kept
+from bfgrn.data.streamed import Streamed, gathered, row_blocks
 from bfgrn.settings import DataSettings
 
 CELLS, GENES = 203, 60
@@ -50,7 +50,8 @@ def atlas(tmp_path_factory):
 def test_any_rows_of_any_layer_read_as_in_memory(atlas, layer):
     path, counts = atlas
     matrix = read_data(path, DataSettings(layer=layer, stream=True, ignore="g3"), may_stream=True).X
-    expected, scratch = np.delete(counts, 3, axis=1), kept(matrix)
+    expected = np.delete(counts, 3, axis=1)
+    scratch = gathered((matrix[rows] for rows in row_blocks(matrix)), like=matrix)
     assert isinstance(matrix, Streamed) and matrix.dtype == np.float32
 
     @given(st.lists(st.integers(0, CELLS - 1), max_size=12))

@@ -90,6 +90,13 @@ def test_a_gene_without_a_start_begins_at_the_mean_start():
     np.testing.assert_allclose([forecast[::2].mean(), forecast[1::2].mean()], [0, 21], atol=1)
 
 
+def test_a_gene_that_is_measured_only_later_follows_its_course():
+    table = courses(30)
+    table["c"] = (10 * table["time"]).where(table["time"] > 0)
+    forecast = train(table, **BRIEF).predictions
+    np.testing.assert_allclose(forecast.to_df()["c"], 10 * forecast.obs["time"], atol=2)
+
+
 def test_the_rest_of_the_group_cleans_a_noisy_start():
     pooled, alone = (
         train(courses(start_noise=0.7), task={"pool_group": pool}, trainer={"max_epochs": 4}).metrics["mse"]

@@ -94,11 +94,9 @@ def _values_in_file(matrix: Any) -> h5py.Dataset | None:
 
 def _streams(matrix: Any, wanted: bool | None) -> bool:
     values = _values_in_file(matrix)
-    return (
-        values is not None
-        and values.size > 0
-        and (values.size > MOST_IN_MEMORY if wanted is None else wanted)
-    )
+    if values is None or not values.size:
+        return False
+    return values.size > MOST_IN_MEMORY if wanted is None else wanted
 
 
 def _streamed(matrix: Any) -> Streamed:
@@ -171,6 +169,5 @@ def _named_genes(var: pd.DataFrame, gene_key: str, query: bool) -> pd.DataFrame:
             raise BfgrnError(
                 f"data.gene_key names the var column '{gene_key}', which the data lacks. {choices}"
             )
-    return var.set_axis(
-        pd.Index(["" if pd.isna(name) else str(name).strip() for name in names], dtype=object)
-    )
+    texts = ["" if pd.isna(name) else str(name).strip() for name in names]
+    return var.set_axis(pd.Index(texts, dtype=object))

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from bfgrn.data.matrices import Matrix, gap_count, stored_parts, take_columns
 from bfgrn.data.splits import Split
-from bfgrn.data.streamed import kept, mapped
+from bfgrn.data.streamed import gathered, mapped, row_blocks
 from bfgrn.messages import BfgrnError
 
 LEAST_EPOCH = 512  # cells; a smaller set is passed over more than once, so that an epoch has several steps
@@ -35,8 +35,8 @@ def model_matrix(matrix: Matrix, columns: np.ndarray, zeros_missing: bool = Fals
 
     It is sparse if it is mostly zeros and has no gap, so results never depend on how the file stored it.
     """
-    chosen = np.maximum(columns, 0)
-    values = kept(mapped(matrix, lambda block, _: take_columns(block, chosen).astype(np.float32, copy=False)))
+    parts = (take_columns(matrix[rows], np.maximum(columns, 0)) for rows in row_blocks(matrix))
+    values = gathered((part.astype(np.float32, copy=False) for part in parts), like=matrix)
     gaps = zeros_missing or (columns < 0).any() or gap_count(values)
     if not gaps and 2 * sum(map(np.count_nonzero, stored_parts(values))) < np.prod(values.shape):
         return mapped(values, lambda block, _: sparse.csr_matrix(block).sorted_indices())

@@ -21,7 +21,7 @@ class Columns:
     def __init__(self, frame: pd.DataFrame) -> None:
         self.frame = frame
         self.names = list(frame.columns)
-        self.from_file = "separator" in frame.attrs  # then every cell is stripped text
+        self.from_file = "separator" in frame.attrs  # then all text is stripped
         self.separator = frame.attrs.get("separator", "")
         self.decimal = "."
         self.plain: dict[int, np.ndarray] = {}  # the columns that hold plain numbers
@@ -29,18 +29,19 @@ class Columns:
 
     def scan(self, positions: list[int]) -> None:
         """Read the columns that may hold measurements, and settle the decimal mark from them."""
-        kinds = [dtype.kind for dtype in self.frame.dtypes]
-        numeric = [index for index in positions if kinds[index] in "iuf"]
-        values = self.frame.iloc[:, numeric].to_numpy(dtype=float, na_value=np.nan)
-        self.plain = dict(zip(numeric, values.T, strict=True))
-        cells = self.frame.to_numpy().T if self.from_file else None
-        for index in positions:
-            if index in self.plain:
-                continue
-            if cells is not None:
-                self.texts[index] = cells[index]
-            else:
-                self.texts[index] = self.frame.iloc[:, index].astype(str).str.strip().to_numpy(dtype=object)
+        wanted = set(positions)
+        for index, (_, column) in enumerate(self.frame.items()):
+            if index in wanted and column.dtype.kind in "iuf":
+                is_native = isinstance(column.dtype, np.dtype)  # then it need not be copied
+                self.plain[index] = (
+                    column.to_numpy() if is_native else column.to_numpy(float, na_value=np.nan)
+                )
+        worded = [index for index in positions if index not in self.plain]
+        part = self.frame.iloc[:, worded]
+        if not self.from_file:
+            part = part.astype(object).map(lambda cell: str(cell).strip())
+        for index, texts in zip(worded, part.to_numpy(dtype=object).T, strict=True):
+            self.texts[index] = texts
             if (floats := plain_floats(self.texts[index])) is not None:
                 self.plain[index] = floats
         other = [texts for index, texts in self.texts.items() if index not in self.plain]
@@ -52,7 +53,7 @@ class Columns:
             self.plain = {i: v for i, v in self.plain.items() if "." not in "".join(self.texts.get(i, ()))}
 
     def numbers(self, index: int, required: bool) -> np.ndarray | None:
-        """A column as floats; None for one of words alone, unless it is `required` to be numbers."""
+        """A column as numbers; None for one of words alone, unless it is `required` to be numbers."""
         if index in self.plain:
             return self.plain[index]
         codes, texts = pd.factorize(self.texts[index])
@@ -77,8 +78,8 @@ class Columns:
         obs.attrs = {}
         obs.columns = make_index_unique(obs.columns)
         for key, (name, *_) in roles.items():
-            if (key == keys.TIME or key not in SETTING_OF) and obs[name].dtype == object:
-                codes, texts = pd.factorize(obs[name].astype(str).str.strip())
+            if (key == keys.TIME or key not in SETTING_OF) and pd.api.types.is_string_dtype(obs[name].dtype):
+                codes, texts = pd.factorize(np.array([str(cell).strip() for cell in obs[name]], dtype=object))
                 mark = decimal_mark(texts, self.separator) if self.decimal == "." else ","
                 parsed = [to_float(text, mark) for text in texts]
                 if None not in parsed and doubtful_group(texts, mark) is None:

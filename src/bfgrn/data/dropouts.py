@@ -27,11 +27,8 @@ def fill_gaps(values: np.ndarray, clock: np.ndarray, zeros: bool) -> np.ndarray:
     known = np.where(is_gap, 0, values)
     variance = known.var(axis=0)
     compared = np.argsort(-variance, kind="stable")[:MOST_GENES]
-    x, seen, typical = (
-        known[:, compared],
-        (~is_gap[:, compared]).astype(values.dtype),
-        variance[compared].mean(),
-    )
+    x, seen = known[:, compared], (~is_gap[:, compared]).astype(values.dtype)
+    typical = variance[compared].mean()
     time = (TIME_WEIGHT * np.sqrt(typical) * clock).astype(values.dtype)
     donors = np.lexsort([known.sum(axis=1), clock])[:: -(-len(values) // MOST_DONORS)]
     count = min(NEIGHBOURS, max(len(donors) // 5, 1))

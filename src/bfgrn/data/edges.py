@@ -8,64 +8,22 @@ import pandas as pd
 
 from bfgrn.data.headers import SAMPLE_ROWS, Rows, with_row_names
 from bfgrn.data.numbers import is_value
+from bfgrn.data.rows import format_of, read_rows
 from bfgrn.data.signs import holds_sign_words, share_of_signs, sign_of, signed
-from bfgrn.data.tables import format_of, plain_name, read_rows
+from bfgrn.data.tables import plain_name
 from bfgrn.data.writing import unguarded
 from bfgrn.messages import BfgrnError, listed, note
 
 # Column names as `plain_name` spells them, best first: symbols win over the ids beside them.
-_SOURCES = [
-    "sourcegenesymbol",
-    "officialsymbolinteractora",
-    "preferrednamea",
-    "entitya",
-    "tf",
-    "regulator",
-    "transcriptionfactor",
-    "source",
-    "sourcegene",
-    "sourcenode",
-    "from",
-    "node1",
-    "gene1",
-    "genea",
-    "protein1",
-    "proteina",
-    "interactora",
-    "symbol1",
-]
-_TARGETS = [
-    "targetgenesymbol",
-    "officialsymbolinteractorb",
-    "preferrednameb",
-    "entityb",
-    "target",
-    "targetgene",
-    "targetnode",
-    "to",
-    "node2",
-    "gene2",
-    "geneb",
-    "protein2",
-    "proteinb",
-    "interactorb",
-    "symbol2",
-    "regulated",
-    "gene",
-]
-_SIGNS = [
-    "sign",
-    "mor",
-    "effect",
-    "mode",
-    "modeofregulation",
-    "regulation",
-    "interaction",
-    "interactiontype",
-    "relation",
-    "type",
-    "weight",
-]
+_SOURCES = (
+    "sourcegenesymbol officialsymbolinteractora preferrednamea entitya tf regulator transcriptionfactor source "
+    "sourcegene sourcenode from node1 gene1 genea protein1 proteina interactora symbol1"
+)
+_TARGETS = (
+    "targetgenesymbol officialsymbolinteractorb preferrednameb entityb target targetgene targetnode to node2 "
+    "gene2 geneb protein2 proteinb interactorb symbol2 regulated gene"
+)
+_SIGNS = "sign mor effect mode modeofregulation regulation interaction interactiontype relation type weight"
 
 
 def read_edges(path: str | Path) -> pd.DataFrame:
@@ -97,8 +55,8 @@ def read_edge_rows(path: str | Path) -> pd.DataFrame:
     return edges.reset_index(drop=True)
 
 
-def _first(choices: list[str], names: list[str]) -> int | None:
-    return next((names.index(choice) for choice in choices if choice in names), None)
+def _first(choices: str, names: list[str]) -> int | None:
+    return next((names.index(choice) for choice in choices.split() if choice in names), None)
 
 
 def _ends(row: list[str]) -> tuple[int, int] | None:
@@ -123,9 +81,8 @@ def _is_prose(row: list[str]) -> bool:
 def _with_header(rows: Rows, header: int, path: str | Path) -> pd.DataFrame:
     body = {number: row for number, row in rows.items() if number > header and row != rows[header]}
     is_numbered = all(row[0].isdigit() for row in body.values())
-    names = [
-        plain_name(cell) for cell in (with_row_names(rows[header], body) if is_numbered else rows[header])
-    ]
+    titles = with_row_names(rows[header], body) if is_numbered else rows[header]
+    names = [plain_name(cell) for cell in titles]
     table = _frame(body, len(names))
     if (beyond := (table.iloc[:, len(names) :] != "").any(axis=1)).any():
         raise BfgrnError(
@@ -141,10 +98,10 @@ def _with_header(rows: Rows, header: int, path: str | Path) -> pd.DataFrame:
         edges["sign"] = up.astype(int) - down.astype(int)
     elif (column := _first(_SIGNS, names)) is not None:
         edges = signed(edges, table[column], path, declared=names[column] != "weight")
-    elif worded := [
-        index for index in table if index not in (source, target) and holds_sign_words(table[index])
-    ]:
-        edges = signed(edges, table[worded[0]], path, declared=True)
+    else:
+        others = (table[index] for index in table if index not in (source, target))
+        if (worded := next(filter(holds_sign_words, others), None)) is not None:
+            edges = signed(edges, worded, path, declared=True)
     if "organismidinteractora" in names and "organismidinteractorb" in names:  # BioGRID
         first, second = (table[names.index(f"organismidinteractor{end}")] for end in "ab")
         edges["organism"] = first.where(first == second, first + " with " + second)
@@ -198,7 +155,7 @@ def _is_heading(table: pd.DataFrame) -> bool:
     if (
         (" " in first[0] and " " not in rest.iat[-1, 0])
         or not first[1]
-        or any(plain_name(cell) in _SIGNS for cell in first[1:3])
+        or any(plain_name(cell) in _SIGNS.split() for cell in first[1:3])
     ):
         return True
     # Above a column of signs or scores it has a word that is neither, and the row's genes never recur.

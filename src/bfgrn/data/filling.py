@@ -52,8 +52,6 @@ class Gaps:
 def _joined(matrix: Matrix, block: np.ndarray) -> Matrix:
     if not block.size:
         return matrix
-    return (
-        sparse.hstack([matrix, sparse.csr_matrix(block)], "csr")
-        if sparse.issparse(matrix)
-        else np.hstack([matrix, block])
-    )
+    if sparse.issparse(matrix):
+        return sparse.hstack([matrix, sparse.csr_matrix(block)], "csr")
+    return np.hstack([matrix, block])

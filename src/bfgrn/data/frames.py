@@ -1,7 +1,7 @@
 """A wide or long table to AnnData: which columns are genes, and what numbers they hold."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import chain
 
 import numpy as np
@@ -12,7 +12,7 @@ from bfgrn import keys
 from bfgrn.data.columns import Columns
 from bfgrn.data.numbers import is_value
 from bfgrn.data.roles import Roles, as_labels
-from bfgrn.data.tables import first_column, plain_name
+from bfgrn.data.tables import find_column, first_column, plain_name
 from bfgrn.data.writing import unguarded
 from bfgrn.messages import BfgrnError, listed, note, warn
 
@@ -37,8 +37,32 @@ def tidy_frame(frame: pd.DataFrame) -> pd.DataFrame:
         raise BfgrnError(
             "The table has several header rows. Give it one: key columns, then one name per gene."
         )
-    names = [unguarded(" ".join(str(name).split())) for name in frame.columns]
-    return frame.set_axis([re.sub(r"^Unnamed: \d+$", "", name) for name in names], axis=1, copy=False)
+    frame = frame.copy(deep=False)
+    frame.columns = _tidy_names(frame.columns)
+    return frame
+
+
+def _tidy_names(header: Iterable[object]) -> list[str]:
+    return [re.sub(r"^Unnamed: \d+$", "", unguarded(" ".join(str(name).split()))) for name in header]
+
+
+def measurement_columns(header: list[str], key_names: list[str]) -> list[int]:
+    """The positions of the columns that become measurements if they hold numbers, and so need no text."""
+    names = _tidy_names(header)
+    named = {"", *(find_column(name, set(names)) or "" for name in key_names)}
+    if long := _long_columns(names, named):
+        return [long[1]]
+    return [index for index, name in enumerate(names) if name not in named and not _is_bookkeeping(name)]
+
+
+def _long_columns(names: list[str], named: set[str]) -> tuple[int, int] | None:
+    """The positions of a long table's genes and values."""
+    gene, value = (first_column(choices, set(names) - named) for choices in (_GENE_COLUMNS, _VALUE_COLUMNS))
+    return (names.index(gene), names.index(value)) if gene and value else None
+
+
+def _is_bookkeeping(name: str) -> bool:
+    return bool(_BOOKKEEPING.fullmatch(plain_name(name)))
 
 
 def frame_to_anndata(
@@ -55,9 +79,9 @@ def frame_to_anndata(
             f"Column {place + 1}, after '{names[place - 1]}', has values but no name. Name or delete it."
         )
     named = {"", *ignored, *chain(*roles.values())}
-    gene, value = (first_column(choices, set(names) - named) for choices in (_GENE_COLUMNS, _VALUE_COLUMNS))
-    if gene and value:
-        return _from_long(table, names.index(gene), names.index(value), roles)
+    if long := _long_columns(names, named):
+        return _from_long(table, *long, roles)
+    gene = first_column(_GENE_COLUMNS, set(names) - named)
     if gene and not is_value(str(frame.iat[0, names.index(gene)])):
         warn(
             f"The column '{gene}' holds names, but each column is read as a gene. If the genes are in rows, "
@@ -86,7 +110,7 @@ def _from_wide(
     names = table.names
     asked = {name for name in names if is_asked_for and is_asked_for(name)}
     bookkeeping = [
-        name for name in names if name not in named | asked and _BOOKKEEPING.fullmatch(plain_name(name))
+        name for name in names if name not in named and name not in asked and _is_bookkeeping(name)
     ]
     candidates = [index for index, name in enumerate(names) if name not in named and name not in bookkeeping]
     table.scan(candidates)
@@ -113,9 +137,17 @@ def _from_wide(
         _warn_of_codes({names[index]: values for index, values in genes.items()})
     obs = table.annotations([index for index in range(len(names)) if index not in genes], roles)
     obs.index = _row_names(table.frame)
-    matrix = np.stack(list(genes.values()), axis=1)
+    matrix = _side_by_side(list(genes.values()))
     var = pd.DataFrame(index=[names[index] for index in genes])
     return AnnData(matrix, obs=obs.drop(columns="", errors="ignore"), var=var)
+
+
+def _side_by_side(columns: list[np.ndarray]) -> np.ndarray:
+    """A band at a time: one column after another would go through all of the matrix's memory for each."""
+    matrix = np.empty((len(columns[0]), len(columns)))
+    for start in range(0, len(columns), 64):
+        matrix[:, start : start + 64] = np.array(columns[start : start + 64], dtype=float).T
+    return matrix
 
 
 def _row_names(frame: pd.DataFrame) -> pd.Index:
@@ -142,7 +174,7 @@ def _warn_of_codes(genes: dict[str, np.ndarray]) -> None:
         in_runs = len(values) >= 12 and changes < len(values) / 4 and values.min() > 0
         return bool(in_runs or (is_numbering and (counts_rows or (values.min() == 1 and len(values) >= 20))))
 
-    if codes := [name for name, values in whole.items() if is_code(values)]:
+    if codes := [name for name, values in whole.items() if is_code(values.astype(float))]:
         warn(
             f"Read as genes, though they look like codes or counters: {listed(codes)}. If so, set "
             "data.ignore."
@@ -158,9 +190,9 @@ def _from_long(table: Columns, gene: int, value: int, roles: Roles) -> AnnData:
     traits = (keys.GIVEN_LABEL, keys.GIVEN_SPLIT) if keys.CELL in roles else ()
     identity = list(dict.fromkeys(chain(*(columns for key, columns in roles.items() if key not in traits))))
     codes = pd.DataFrame({name: as_labels(obs[name]).codes for name in obs.columns}, index=range(len(obs)))
-    rows = (
-        codes.groupby(identity, sort=False).ngroup().to_numpy() if identity else np.zeros(len(obs), dtype=int)
-    )
+    rows = np.zeros(len(obs), dtype=int)
+    if identity:
+        rows = codes.groupby(identity, sort=False).ngroup().to_numpy()
     columns, genes = pd.factorize(table.frame.iloc[:, gene].fillna("").astype(str).str.strip())
     if (again := pd.Index(rows * len(genes) + columns).duplicated()).any():
         second = np.argmax(again)

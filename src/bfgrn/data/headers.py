@@ -16,9 +16,8 @@ Rows = dict[int, list[str]]  # the cells of each row that holds anything, by its
 def with_row_names(header: list[str], body: Rows) -> list[str]:
     """The header, with a cell in front for the row names that R's write.table leaves without one."""
     names = [row[0] for row in body.values()]
-    if not all(len(row) == len(header) + 1 for row in body.values()) or not any(
-        row[-1] for row in body.values()
-    ):
+    is_one_short = all(len(row) == len(header) + 1 for row in body.values())
+    if not is_one_short or not any(row[-1] for row in body.values()):
         return header
     # A header that merely lacks a name, or decimal commas between commas, must not shift the columns.
     counted = names == [str(number + 1) for number in range(len(names))]

@@ -7,7 +7,8 @@ import pandas as pd
 
 from bfgrn.data.edges import read_edges
 from bfgrn.data.numbers import is_value
-from bfgrn.data.tables import plain_name, read_rows
+from bfgrn.data.rows import read_rows
+from bfgrn.data.tables import plain_name
 from bfgrn.data.writing import unguarded
 from bfgrn.messages import note
 
@@ -29,9 +30,8 @@ def read_network(path: str | Path) -> pd.DataFrame:
     table = pd.DataFrame(rows, columns=COLUMNS)
     ends = table[["source", "target"]].map(unguarded)
     numbers = table[["score", "sign", "frequency"]].apply(pd.to_numeric, errors="coerce")
-    if len(table) < ends["source"].nunique() * (ends["target"].nunique() - 1) or numbers.isna().any(
-        axis=None
-    ):
+    pairs = ends["source"].nunique() * (ends["target"].nunique() - 1)
+    if len(table) < pairs or numbers.isna().any(axis=None):
         return read_edges(path)
     strong = ends.assign(sign=np.sign(numbers["sign"]).astype(int))[is_strong(numbers)]
     note(f"{Path(path).name} ranks {len(table):,} pairs; its {len(strong):,} strong edges are used.")
@@ -44,9 +44,8 @@ def read_reference(path: str | Path) -> pd.DataFrame:
     if len(rows) > 1 and all(len(row) == 3 for row in rows):
         header = rows.pop(0) if not is_value(rows[0][2]) else ["", "", ""]
         table = pd.DataFrame(rows, columns=["source", "target", "present"])
-        flags = pd.to_numeric(
-            table.pop("present").str.casefold().replace({"true": "1", "false": "0"}), "coerce"
-        )
+        words = table.pop("present").str.casefold()
+        flags = pd.to_numeric(words.replace({"true": "1", "false": "0"}), "coerce")
         if set(flags) == {0, 1} and plain_name(header[2]) != "sign":
             if plain_name(header[0]).startswith("target"):
                 table.columns = ["target", "source"]

@@ -11,7 +11,8 @@ from anndata import AnnData
 
 from bfgrn.data.edges import merge_repeats, read_edge_rows, read_edges
 from bfgrn.data.genes import dates_among, explain_mismatch, id_kind, match_names
-from bfgrn.data.tables import first_column, format_of, read_rows, read_table
+from bfgrn.data.rows import format_of, read_rows
+from bfgrn.data.tables import first_column, read_table
 from bfgrn.messages import BfgrnError, listed, note, warn
 from bfgrn.settings import PriorSettings
 
@@ -121,9 +122,7 @@ class _Matcher:
         if "organism" in edges and edges["organism"].nunique() > 1:
             # Yeast has a CDC42 too: names alone do not keep species apart.
             exact = edges["source"].isin(self.genes) & edges["target"].isin(self.genes)
-            alike = (match_names(edges["source"], self.genes) >= 0) & (
-                match_names(edges["target"], self.genes) >= 0
-            )
+            alike = np.all([match_names(edges[end], self.genes) >= 0 for end in ("source", "target")], axis=0)
             best = (exact.astype(int) + alike).groupby(edges["organism"]).sum().idxmax()
             note(
                 f"{Path(path).name} covers several organisms; taxon {best} matches best, and is the one used."

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,29 +12,19 @@ from anndata import AnnData
 
 from bfgrn import keys
 from bfgrn.data.annotated import extract, read_annotated
-from bfgrn.data.frames import frame_to_anndata, tidy_frame
-from bfgrn.data.genes import check_names, explain_mismatch, match_names
-from bfgrn.data.matrices import gene_moments, is_sparse, names_may_repeat, position, row_sums, stored, sums
-from bfgrn.data.roles import Roles, as_list, assign_roles, find_roles
+from bfgrn.data.frames import frame_to_anndata, measurement_columns, tidy_frame
+from bfgrn.data.genes import check_names
+from bfgrn.data.matrices import gene_moments, is_sparse, names_may_repeat, position, stored, sums
+from bfgrn.data.regular import read_regular
+from bfgrn.data.roles import Roles, as_list, assign_roles, find_roles, key_names
+from bfgrn.data.rows import existing, format_of
+from bfgrn.data.selection import choose_genes, wanted_genes
 from bfgrn.data.streamed import Streamed, row_blocks
-from bfgrn.data.tables import existing, find_column, format_of, plain_name, read_rows, read_table
-from bfgrn.messages import BfgrnError, listed, note, suggest, warn
+from bfgrn.data.tables import find_column, plain_name, read_table
+from bfgrn.messages import BfgrnError, listed, note
 from bfgrn.settings import DataSettings
 
-_FOREIGN = (
-    ".rds",
-    ".rda",
-    ".rdata",
-    ".h5seurat",
-    ".loom",
-    ".zarr",
-    ".h5mu",
-    ".mtx",
-    ".parquet",
-    ".xls",
-    ".ods",
-)
-_LIST_HEADERS = ("gene", "genes", "symbol", "genesymbol", "genename", "name", "x")
+_FOREIGN = ".rds .rda .rdata .h5seurat .loom .zarr .h5mu .mtx .parquet .xls .ods".split()  # noqa: SIM905
 
 
 def read_data(
@@ -51,14 +42,14 @@ def read_data(
     With `may_stream`, a large matrix in a file stays there, and `X` is a `Streamed`.
     """
     settings = settings if may_stream else replace(settings, stream=False)
-    wanted = _wanted_genes(settings, query)
+    wanted = wanted_genes(settings, query)
     with names_may_repeat():
         adata, roles = _load(source, settings, extra_columns, query, wanted)
         if not adata.n_obs or not adata.n_vars:
             raise BfgrnError(
                 f"The data has {adata.n_obs} rows and {adata.n_vars} genes; it needs some of each."
             )
-        adata = _choose_genes(adata, settings, wanted, query)
+        adata = choose_genes(adata, settings, wanted, query)
         check_names(list(adata.var_names))
         _check_values(adata, Path(source).name if isinstance(source, str | Path) else "the data")
         adata.obs = assign_roles(adata.obs, roles, settings, query)
@@ -72,9 +63,8 @@ def load_example(name: str) -> AnnData:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the file is in an old layout
         bundled = {"pbmc68k_reduced": scanpy.datasets.pbmc68k_reduced}[name]()
-    return AnnData(
-        bundled.raw.X, obs=bundled.obs, var=bundled.raw.var, obsm={"X_umap": bundled.obsm["X_umap"]}
-    )
+    raw, umap = bundled.raw, bundled.obsm["X_umap"]
+    return AnnData(raw.X, obs=bundled.obs, var=raw.var, obsm={"X_umap": umap})
 
 
 def _load(
@@ -99,7 +89,8 @@ def _load(
     elif path.is_dir() or format_of(path) in (".h5ad", ".h5"):
         adata = read_annotated(path, settings, query)
     else:
-        return _from_table(read_table(path), settings, extra, query, wanted)
+        table = read_regular(path, partial(measurement_columns, key_names=key_names(settings, extra)))
+        return _from_table(read_table(path) if table is None else table, settings, extra, query, wanted)
     adata.obs = adata.obs.drop(columns=keys.LIBRARY_SIZE, errors="ignore")  # left by an earlier run
     adata.uns.pop(keys.GENES_READ, None)
     return adata, find_roles(adata.obs.columns, settings, extra, query)
@@ -128,67 +119,6 @@ def _from_table(
     asked = {gene.casefold() for gene in wanted or []}
     is_asked_for = (lambda name: name.casefold() in asked) if asked else None
     return frame_to_anndata(table, roles, list(filter(None, ignored)), is_asked_for), roles
-
-
-def _wanted_genes(settings: DataSettings, query: bool) -> list[str] | None:
-    """The names that `data.genes` lists, itself or in a file, which a query may no longer have."""
-    given = settings.genes
-    if given is None or isinstance(given, int) or (query and isinstance(given, str)):
-        return None
-    return gene_list(given, "data.genes")
-
-
-def gene_list(given: list[str] | str, setting: str) -> list[str]:
-    """Gene names from a list, from text with commas, or from a file."""
-    if isinstance(given, str):
-        if not Path(given).expanduser().exists() and not Path(given).suffix and "/" not in given:
-            return [name.strip() for name in given.split(",")]
-        rows = list(read_rows(given)[0].values())
-        headers = [index for index, cell in enumerate(rows[0]) if plain_name(cell) in _LIST_HEADERS]
-        column = headers[0] if headers else 0
-        given = rows[0] if len(rows) == 1 else [row[column] for row in rows[bool(headers) :] if row[column:]]
-    if not any(given):
-        raise BfgrnError(f"{setting} names no gene. List some, or leave it out to keep all.")
-    return list(dict.fromkeys(name.strip() for name in given if name))
-
-
-def _choose_genes(adata: AnnData, settings: DataSettings, wanted: list[str] | None, query: bool) -> AnnData:
-    names = adata.var_names
-    keep = np.ones(adata.n_vars, dtype=bool)
-    for name in as_list(settings.ignore):
-        if find_column(name, adata.obs.columns) is not None:
-            continue
-        if (column := match_names([name], names)[0]) >= 0:
-            keep &= names != names[column]
-        elif not query:
-            choices = suggest(name, [*adata.obs.columns, *names])
-            raise BfgrnError(f"data.ignore names '{name}', which the data lacks. {choices}")
-    if not keep.any():
-        raise BfgrnError("data.ignore leaves no gene.")
-    adata = adata if keep.all() else adata[:, keep].copy()
-    if wanted is None:
-        return adata
-    names = adata.var_names
-    columns = match_names(wanted, names)
-    missing = [gene for gene, column in zip(wanted, columns, strict=True) if column < 0]
-    if 2 * len(missing) > len(wanted):
-        if query:
-            return adata  # `align` says what is wrong
-        advice = (
-            suggest(missing[0], names)
-            if len(wanted) < 4
-            else explain_mismatch(wanted, "the list", list(names), adata)
-        )
-        raise BfgrnError(
-            f"The data lacks {len(missing)} of the {len(wanted)} data.genes: {listed(missing)}. {advice}"
-        )
-    if missing and not query:
-        warn(f"The data lacks {len(missing)} of data.genes: {listed(missing)}. {suggest(missing[0], names)}")
-    chosen = adata[:, names.isin(names[columns[columns >= 0]])].copy()
-    # Library sizes are those of the whole cell, whichever genes are kept.
-    chosen.obs[keys.LIBRARY_SIZE] = row_sums(adata.X)
-    chosen.uns[keys.GENES_READ] = adata.n_vars
-    return chosen
 
 
 def _check_values(adata: AnnData, name: str) -> None:

@@ -34,6 +34,12 @@ def as_list(value: str | Sequence[str] | None) -> list[str]:
     return [] if value is None else [value] if isinstance(value, str) else list(value)
 
 
+def key_names(settings: DataSettings, extra: Sequence[str]) -> list[str]:
+    """Every name that the settings give to a column that is not a gene."""
+    values = [getattr(settings, setting) for setting in (*SETTING_OF.values(), "ignore")]
+    return [name for value in values for name in as_list(value)] + list(extra)
+
+
 def find_roles(columns: Iterable[str], settings: DataSettings, extra: Sequence[str], query: bool) -> Roles:
     """Match the settings to columns. A key left at its default may be absent; in a query any may."""
     columns = list(columns)

@@ -64,11 +64,7 @@ def split_rows(
     if stratify and keys.GIVEN_LABEL not in obs:
         raise BfgrnError("This task needs labels. Name their column with data.label_key.")
     classes = obs[keys.GIVEN_LABEL].cat.codes.to_numpy() if stratify else np.zeros(adata.n_obs, dtype=int)
-    labels = (
-        _given_parts(obs, settings)
-        if keys.GIVEN_SPLIT in obs
-        else np.full(adata.n_obs, "train", dtype=object)
-    )
+    labels = _given_parts(obs, settings)
     words = f"the rows marked in '{settings.split_key}'"
     if (held := held_out_rows(adata, settings)).any():
         labels[held], words = "test", "time points"
@@ -86,9 +82,8 @@ def split_rows(
             continue
         pool = order[labels[order] == "train"]
         # Validation only steers training, so it may use finer units where one group is all that is left.
-        usable = [
-            (name, ids) for name, ids in levels[: 1 if part == "test" else None] if len(set(ids[pool])) > 1
-        ]
+        allowed = levels[:1] if part == "test" else levels
+        usable = [(name, ids) for name, ids in allowed if len(set(ids[pool])) > 1]
         if not usable and part == "test":
             raise BfgrnError(
                 f"Testing needs at least 2 {levels[0][0]}, but the data has one. Give more, hold out rows "
@@ -113,6 +108,8 @@ def split_rows(
 
 
 def _given_parts(obs: pd.DataFrame, settings: DataSettings) -> np.ndarray:
+    if keys.GIVEN_SPLIT not in obs:
+        return np.full(len(obs), "train", dtype=object)
     given = obs[keys.GIVEN_SPLIT].cat
     parts = [_PART_OF.get(name.casefold(), name.casefold()) for name in given.categories]
     if unknown := set(parts) - {*PARTS, UNUSED}:
@@ -139,9 +136,7 @@ def _levels(
     if unit is None:
         finest = ("cells", np.arange(len(obs)))
     else:
-        ids = (
-            pd.Categorical(obs[unit]).codes.astype(int) + 1 if unit in obs else np.zeros(len(obs), dtype=int)
-        )
+        ids = pd.Categorical(obs[unit]).codes.astype(int) + 1 if unit in obs else np.zeros(len(obs), int)
         finest = ({keys.SERIES: "series", keys.CELL: "tracked cells"}.get(unit, f"values of '{unit}'"), ids)
     if keys.GROUP not in obs:
         return [finest]

@@ -59,17 +59,8 @@ def mapped(matrix: Matrix, function: Callable[[Matrix, np.ndarray], Matrix]) -> 
     return function(matrix, np.arange(matrix.shape[0]))
 
 
-def kept(matrix: Matrix) -> Matrix:
-    """A streamed matrix, worked out once and held in a temporary file where any row is quick to read."""
-    return (
-        gathered((matrix[rows] for rows in row_blocks(matrix)), matrix)
-        if isinstance(matrix, Streamed)
-        else matrix
-    )
-
-
 def gathered(blocks: Iterable[Matrix], like: Matrix) -> Matrix:
-    """`blocks` of rows as one matrix, which is on disk if `like` is."""
+    """`blocks` of rows as one matrix. If `like` is streamed, it is a temporary file where any row is quick to read."""
     return _Scratch(blocks).streamed() if isinstance(like, Streamed) else _stacked(list(blocks))
 
 

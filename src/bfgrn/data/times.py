@@ -40,7 +40,8 @@ def parse_times(values: Iterable[Any]) -> np.ndarray:
     column = values if isinstance(values, pd.Series) else pd.Series(list(values))
     if column.dtype in (np.float64, np.int64) and not np.isinf(column).any():
         return column.to_numpy(dtype=float, copy=True)
-    codes, labels = pd.factorize(column.astype(str))  # through text, so that float32's 0.1 is 0.1
+    # Through text, so that float32's 0.1 is 0.1. From pandas 3 on, a gap stays a gap in that.
+    codes, labels = pd.factorize(column.astype(str).fillna(""))
     parsed = [_parse(label) for label in labels]
     # Zero is zero on every clock, but E0 and P0 are weeks apart.
     units = {

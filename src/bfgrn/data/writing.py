@@ -102,11 +102,10 @@ def _storable(frame: pd.DataFrame) -> pd.DataFrame:
     columns: dict[str, object] = {}
     for name, column in frame.items():
         is_category = isinstance(column.dtype, pd.CategoricalDtype)
+        is_numeric = column.dtype.kind in "biuf" and not isinstance(column.dtype, pd.SparseDtype)
         if is_category and column.cat.categories.dtype.kind not in "biuf":
             column = column.cat.rename_categories(pd.Index(map(str, column.cat.categories), dtype=object))
-        elif not is_category and (
-            column.dtype.kind not in "biuf" or isinstance(column.dtype, pd.SparseDtype)
-        ):
+        elif not is_category and not is_numeric:
             column = column.astype(object).map(str, na_action="ignore").astype(object).astype("category")
         elif not is_category and column.dtype.kind == "f":
             column = column.astype(getattr(column.dtype, "numpy_dtype", column.dtype))

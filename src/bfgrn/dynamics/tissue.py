@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bfgrn.data.tables import read_rows
+from bfgrn.data.rows import read_rows
 from bfgrn.messages import BfgrnError
 from bfgrn.settings import TissueSettings
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bfgrn.data.networks import read_network
-from bfgrn.data.tables import format_of
+from bfgrn.data.rows import format_of
 from bfgrn.dynamics.expressions import NAME
 from bfgrn.messages import BfgrnError, listed, note
 

@@ -15,13 +15,15 @@ class Trend:
 
     @classmethod
     def of(cls, train: Courses, conditions: int, knots: list[float]) -> Self:
-        starts = train.starts
-        changes = train.later - (starts.level + starts.offset)[:, None]
-        courses = [
-            mean_change(np.concatenate(changes[its]), np.concatenate(train.weights[its]), knots)
-            for its in (starts.condition == condition for condition in range(conditions))
-        ]
-        return cls(measured_mean(starts.level, axis=0), np.array(courses, dtype=np.float32))
+        starts, courses = train.starts, []
+        centre = measured_mean(starts.level, axis=0)
+        for its in (starts.condition == condition for condition in range(conditions)):
+            start = (starts.level + starts.offset)[its]
+            # A gene that this condition measures only later has changes too: from the mean start.
+            start = np.where(np.isnan(start).all(0), centre, start)
+            changes = train.later[its] - start[:, None]
+            courses.append(mean_change(np.concatenate(changes), np.concatenate(train.weights[its]), knots))
+        return cls(centre, np.array(courses, dtype=np.float32))
 
     def start(self, starts: Starts) -> np.ndarray:
         """[series, genes]. A gene that was not measured starts at the mean start."""
