@@ -27,6 +27,16 @@ def test_w2_equals_the_best_assignment_in_any_unit(unit):
     assert wasserstein(a * unit, b * unit, 2) / unit == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("order", [1, 2])
+def test_assignment_and_transport_agree_with_ties_and_an_outlier(order, monkeypatch):
+    a, b = np.random.default_rng(0).poisson(2, (2, 120, 3)).astype(float)
+    a[0] = 1e3
+    plan = couple(a, b, order)
+    assert plan.source.tolist() == sorted(plan.target) == list(range(120))
+    monkeypatch.setattr(transport, "MOST_ASSIGNED", 0)
+    assert plan.distance == pytest.approx(wasserstein(a, b, order), rel=1e-10)
+
+
 def test_an_offset_costs_no_precision():
     a = (np.random.default_rng(0).normal(size=(30, 5)) + 1000).astype(np.float32)
     assert wasserstein(a, a) == wasserstein(a, a, 2) == 0
@@ -56,4 +66,4 @@ def test_failures_stop(monkeypatch):
         wasserstein(a[:0], b)
     monkeypatch.setattr(transport, "MOST_ITERATIONS", 5)
     with pytest.raises(BfgrnError, match="did not converge"):
-        wasserstein(a, b)
+        wasserstein(a, b[1:])

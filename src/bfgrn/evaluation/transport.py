@@ -6,6 +6,7 @@ import warnings
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from bfgrn.messages import BfgrnError
@@ -17,6 +18,7 @@ Order = Literal[1, 2]
 
 MOST_ITERATIONS = 10**8  # POT's default cuts 4,000 cells short, with no more than a warning
 MOST_PAIRS = 10**8  # the solver takes about 40 bytes for each
+MOST_ASSIGNED = 400  # up to this many cells, SciPy's assignment is two to three times as fast as POT
 
 
 class Coupling(NamedTuple):
@@ -29,36 +31,56 @@ class Coupling(NamedTuple):
 
 
 def couple(source: np.ndarray, target: np.ndarray, order: Order = 2) -> Coupling:
-    """The plan that minimises the mean of (Euclidean distance)^`order`."""
-    import ot
+    """The plan that minimises the mean of (Euclidean distance)^`order`.
 
+    Between equally many cells, up to `MOST_ASSIGNED`, it is a permutation in the order of `source`.
+    """
     if not 0 < len(source) * len(target) <= MOST_PAIRS:
         raise BfgrnError(
             f"Cannot compare populations of {len(source):,} and {len(target):,} cells: each needs a cell, "
             f"and there may be at most {MOST_PAIRS:,} pairs. Subsample large populations."
         )
-    # In float64 and near the origin, or the squares below would swallow small distances.
-    centre = source.mean(0, dtype=np.float64)
-    source, target = source - centre, target - centre
-    cost = cdist(source, target) if order == 1 else ot.dist(source, target)
+    cost = cdist(source, target, "euclidean" if order == 1 else "sqeuclidean")
     if not np.isfinite(cost).all():
         raise BfgrnError(
             "Cannot compare populations with empty or infinite values. If they come from a model, it has "
             "diverged: lower model.learning_rate."
         )
+    if len(source) == len(target) <= MOST_ASSIGNED:
+        rows, columns, mass = np.arange(len(cost)), _assign(cost, order), np.full(len(cost), 1 / len(cost))
+    else:
+        rows, columns, mass = _transport(cost)
+    return Coupling(rows, columns, mass, float(mass @ cost[rows, columns]) ** (1 / order))
+
+
+def _assign(cost: np.ndarray, order: Order) -> np.ndarray:
+    """Each row's column. Adding to a whole row or column changes no optimum, but can shorten the search much."""
+    cost = cost.T - cost.min(axis=0)[:, None]  # transposed: letting the targets choose is faster
+    cost -= cost.min(axis=0)
+    if order == 2 and (blur := 0.1 * cost.mean()) > 0:
+        # A few of Sinkhorn's iterations come close to the prices of the columns.
+        kernel, weights = np.exp(cost / -blur), np.ones(len(cost))
+        for _ in range(10):
+            weights = 1 / (1 / (kernel @ weights) @ kernel)
+        cost -= blur * np.log(weights)
+    return np.argsort(linear_sum_assignment(cost)[1])
+
+
+def _transport(cost: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows, columns and masses of the best plan."""
+    import ot
+
     unit = cost.max() or 1.0  # the solver's tolerance is absolute
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # the result code says the same
         plan, log = ot.emd([], [], cost / unit, numItermax=MOST_ITERATIONS, log=True)
     if log["result_code"] != 1:
         raise BfgrnError(
-            f"The transport solver did not converge on {len(source):,} and {len(target):,} cells, so its "
+            f"The transport solver did not converge on {cost.shape[0]:,} and {cost.shape[1]:,} cells, so its "
             "answer would be wrong. Use fewer cells per time point."
         )
     rows, columns = np.nonzero(plan)
-    mass = plan[rows, columns]
-    lengths = np.linalg.norm(source[rows] - target[columns], axis=1)
-    return Coupling(rows, columns, mass, float(mass @ lengths**order) ** (1 / order))
+    return rows, columns, plan[rows, columns]
 
 
 def wasserstein(source: np.ndarray, target: np.ndarray, order: Order = 1) -> float:
