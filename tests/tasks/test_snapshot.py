@@ -1,9 +1,15 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import bfgrn
 from bfgrn import BfgrnError
+from bfgrn.data.reading import read_data
+from bfgrn.settings import resolve
+from bfgrn.tasks.full_batch import as_tensors
+from bfgrn.tasks.snapshot.search import CloudSearch
+from bfgrn.tasks.snapshot.task import SnapshotTask
 
 TOGGLE = {"snapshot_cells": 500, "end": 20, "points": 5, "initial_normal": [1.5, 0.1], "noise": 0.1}
 
@@ -30,6 +36,9 @@ def test_noise_is_told_apart_from_the_initial_spread(decay, tmp_path):
     assert fit.noise["noise"][0] == pytest.approx(0.2, rel=0.1)
     assert fit.population["initial_spread"][0] == pytest.approx(0.5, rel=0.1)
 
+    assert list(fit.fitted) == ["time", "x"] and len(fit.fitted) == 2800
+    np.testing.assert_allclose(fit.fitted["x"], 4 - 3 * np.exp(-decaying_cells()["time"] / 2), atol=0.04)
+
     fit.save(tmp_path / "run")
     cells = bfgrn.load(tmp_path / "run").predict(times=[2])
     assert cells.X.mean() == pytest.approx(4 - 3 / np.e, rel=0.02)
@@ -39,6 +48,28 @@ def test_noise_is_told_apart_from_the_initial_spread(decay, tmp_path):
     for other_scale in (decaying_cells() * [1, 1000], decaying_cells().eval("x = (x - x.mean()) / x.std()")):
         with pytest.raises(BfgrnError, match="another scale"):
             fit.predict(other_scale, times=[9])
+
+
+@pytest.mark.parametrize("task", ["snapshot", "trajectory"])
+def test_a_parameter_set_at_predict_moves_the_initial_state(system_file, task):
+    system = system_file("equations: {x: 2 - d * x}\ninitial: {x: x0}\ninfer: [d, x0]")
+    cells = decaying_cells(noise=0.05, draw=lambda _, n: np.ones(n))
+    table = cells if task == "snapshot" else cells.groupby("time", as_index=False).mean()
+    predicted = bfgrn.train(task, table, system=system).predict(times=[2], parameters={"x0": 10})
+    assert predicted.X.mean() == pytest.approx(4 + 6 / np.e, rel=0.02)
+
+
+def test_the_jacobian_is_that_of_the_residuals(decay):
+    settings = resolve({"task": {"name": "snapshot", "intrinsic_noise": True}, "system": decay})
+    data, _ = SnapshotTask.prepare(read_data(decaying_cells(), settings.data), settings)
+    problem = as_tensors(data.problem, "cpu")
+    z = problem.cloud.space.centre + torch.tensor([[0.0], [0.3]])
+    search = CloudSearch(problem, z, 128, 0)
+    for search.stage in (0, 1):
+        search.begin_stage()
+        steps = 1e-5 * torch.eye(z.shape[1], dtype=z.dtype)
+        central = torch.stack([search.residuals(z + step) - search.residuals(z - step) for step in steps], 1)
+        torch.testing.assert_close(search.jacobian(z), central / 2e-5, rtol=1e-3, atol=1e-3)
 
 
 def test_intrinsic_noise_is_inferred(decay):
@@ -113,6 +144,8 @@ def test_inputs_gaps_and_held_out_times(system_file):
     cells.X[cells.obs["time"] == 2] += 5
     fit = bfgrn.train("snapshot", cells, system=system, data={"holdout_times": [2]})
     assert fit.metrics["parameter_error"] < 0.01 and fit.metrics["holdout_w1"] == pytest.approx(5, rel=0.02)
+    means = fit.fitted.query("time == 4").groupby("dose")["x"].mean()
+    np.testing.assert_allclose(means, 2 * means.index + (1 - 2 * means.index) * np.exp(-4), rtol=0.02)
     query = pd.DataFrame({"time": 0, "dose": [10, 10], "lost": ["WT", "x"], "x": 1.0, "y": 1.0})
     moved = fit.predict(query, times=[30], data={"knockout_key": "lost"})
     np.testing.assert_allclose(moved.layers["bfgrn_noise_free"][:, 0], [20, 0], atol=0.2)
@@ -136,6 +169,7 @@ def test_the_papers_network_finds_the_parameter_by_itself(system_file):
     ("change", "settings", "cause"),
     [
         (lambda rows: rows.query("time == 0"), {}, "one time point"),
+        (lambda rows: rows, {"data": {"holdout_times": [0]}}, "Hold out a later time"),
         (lambda rows: rows.assign(z=1.5), {}, "which the system lacks"),
         (lambda rows: rows, {"tissue": {"cells": 4}}, "tissue of 4 cells"),
         (

@@ -20,7 +20,9 @@ from bfgrn.tasks.topology.experiments import Experiment
 from bfgrn.tasks.topology.export import system_entries
 from bfgrn.tasks.topology.expression import Expression
 from bfgrn.tasks.topology.fates import Ending, balance_fates
-from bfgrn.tasks.topology.refit import FittedCircuit, choose_circuit
+from bfgrn.tasks.topology.refit import FittedCircuit
+from bfgrn.tasks.topology.selection import choose_circuit
+from bfgrn.tasks.topology.stepping import advance
 
 ROOT = Path(__file__).parents[2]
 GENES = ["A", "B", "NKX2-1", "D"]
@@ -108,6 +110,27 @@ def test_the_circuit_predicts_a_knockout_that_it_never_saw(run):
     assert effects["change"]["D"] > 0.5 > -0.5 > effects["change"]["NKX2-1"]
 
 
+def test_predictions_keep_the_columns_of_their_start(run):
+    start = pd.DataFrame([[0.9] * 4] * 2, columns=GENES, index=["x", "y"])
+    start = start.assign(series=["s7", "s3"], donor=["Ann", "Bo"], day=2)
+    obs = run[1].predict(start, times=[3, 4], data={"time_key": "day"}).obs
+    assert obs[["series", "donor", "day", "time", "bfgrn_start_time"]].to_numpy().tolist() == [
+        [series, donor, time, time, 2] for series, donor in (("s7", "Ann"), ("s3", "Bo")) for time in (3, 4)
+    ]
+    assert obs["bfgrn_start_row"].tolist() == ["x", "x", "y", "y"]
+
+
+def test_a_knockout_that_the_circuit_cannot_make_is_named(run, tmp_path):
+    start = pd.DataFrame([[0.9] * 4], columns=GENES)
+    with pytest.raises(BfgrnError, match="Did you mean 'NKX2-1'"):
+        run[1].predict(start.assign(lacks="NKX2"), data={"knockout_key": "lacks"})
+    small = rank(
+        tracks(), {"circuit": True, "around": ["A", "B"], "circuit_size": 2}, model={"circuit_steps": 2}
+    )
+    small.predict(start.assign(lacks="D"), data={"knockout_key": "lacks"}, out=tmp_path)
+    assert "does not hold D" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
 def test_other_commands_take_the_exported_files(run):
     folder, _ = run
     assert list(bfgrn.simulate(folder / "run/system.yaml").var_names) == GENES
@@ -137,6 +160,17 @@ def test_the_system_file_holds_the_fitted_field():
     np.testing.assert_allclose(found[:, 0], expected, rtol=1e-3, atol=1e-3)
 
 
+def test_the_adjoint_gives_the_gradients_of_finite_differences():
+    def moved(state, levels, *parts):
+        field = Field(*parts)
+        return advance(field, state, field.drive(levels), field.decay.expand(5, 2), 3)
+
+    random = np.random.default_rng(0)
+    values = [random.uniform(-0.3, 1, (5, 2)), random.random((5, 1)), random.normal(0, 3, (3, 2))]
+    values += list(random.uniform(0.3, 1.5, (4, 2)))
+    assert torch.autograd.gradcheck(moved, [torch.tensor(part, requires_grad=True) for part in values])
+
+
 def test_counts_under_a_stimulus_that_is_found_by_itself(tmp_path):
     table = cells(np.arange(11) / 2)
     table[GENES] = np.random.default_rng(0).poisson(15 * table[GENES])
@@ -163,6 +197,14 @@ def test_branches_of_pseudotime_with_dropouts():
     assert "2 branch(es) of 300, 300 cells" in said(fit)
     assert "taken as dropouts" in said(fit)
     assert len(best(fit, 5) & TRUE) >= 3
+
+
+def test_doses_that_share_a_pseudotime_are_not_paired():
+    table = cells(np.random.default_rng(1).uniform(0, 6, 600)).rename(columns={"time": "pseudotime"})
+    settings = {"data": {"time_key": "pseudotime"}, "task": {"inputs": ["drug"]}}
+    side_by_side, in_turn = table.assign(drug=table.index % 2), table.eval("drug = 1 * (pseudotime > 2)")
+    assert "2 branch(es) of 300, 300" in said(bfgrn.check("topology", side_by_side, **settings))
+    assert "1 branch(es) of 600" in said(bfgrn.check("topology", in_turn, **settings))
 
 
 def test_pseudotime_is_recognised_or_computed_from_a_root():

@@ -4,11 +4,14 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
 from bfgrn import keys
 from bfgrn.data.matrices import blocks, stored, sums, take_columns
+from bfgrn.messages import BfgrnError
 
+FARTHEST_QUERY = 100  # times the size of a gene in a fit
 LARGEST_LOG = 30.0  # no logarithm of an expression value is larger
 
 
@@ -86,6 +89,21 @@ class Scale:
         """Whether magnitudes differ by enough to mention. Base 2 against base e is a factor of 1.44."""
         limit = 1.35 if self.kind == "log" else 2.0
         return min(self.values, other.values) >= 30 and _ratio(self.typical, other.typical) > limit
+
+
+def check_units(query: pd.DataFrame, sizes: pd.Series, fitted: np.ndarray) -> None:
+    """Stop at a query in other units than a fit whose genes had these `sizes`, and states such as `fitted`.
+
+    The user's own equations take any kind of number, so this asks less than `Scale.clashes_with`.
+    """
+    values, advice = query.filter(sizes.index), "Give it in the units of training."
+    if len(large := values.columns[values.abs().median() > FARTHEST_QUERY * sizes[values.columns]]):
+        raise BfgrnError(
+            f"The data is on another scale: {large[0]} is over {FARTHEST_QUERY} times its size in the fit. {advice}"
+        )
+    is_scored = (values.mean().abs() < 1e-3).all() and np.allclose(values.std(), 1, atol=0.06)
+    if len(values) > 9 and values.size and is_scored and fitted.mean() > 0.5 * np.abs(fitted).mean():
+        raise BfgrnError(f"The data is on another scale: it is z-scored, unlike in the fit. {advice}")
 
 
 def _ratio(first: float, second: float) -> float:

@@ -44,10 +44,8 @@ def compare_rankings(pairs: pd.DataFrame, others: dict[str, np.ndarray]) -> pd.D
     present, rankings = pairs["present"].to_numpy(), {"bfgrn": pairs["score"].to_numpy(), **others}
     subsets = {"all": np.ones(len(pairs), dtype=bool)}
     if pairs["in_prior"].any():
-        subsets["outside_prior"], rankings["prior"] = (
-            ~pairs["in_prior"].to_numpy(),
-            pairs["in_prior"].to_numpy(float),
-        )
+        subsets["outside_prior"] = ~pairs["in_prior"].to_numpy()
+        rankings["prior"] = pairs["in_prior"].to_numpy(float)
     rows = [
         [subset, name, *ranking_scores(present[mask], scores[mask]), mask.sum(), present[mask].sum()]
         for subset, mask in subsets.items()

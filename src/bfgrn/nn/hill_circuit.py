@@ -26,7 +26,7 @@ class Field(NamedTuple):
 
     def rates(self, time: Tensor, state: Tensor, drive: Tensor, speed: Tensor) -> Tensor:
         """[N, G]. `speed` is the decay rate on each row's own clock, and 0 for a gene that is knocked out."""
-        total = torch.addmm(drive, hill(state, self.threshold), self.weights[: len(self.bias)])
+        total = torch.addmm(drive, hill(state, self.threshold), self.weights[: state.shape[1]])
         return speed * (self.top * total.sigmoid() - state)
 
 

@@ -35,6 +35,9 @@ class Regression(NamedTuple):
     weight: Tensor  # [N, G], 0 where the target was not measured or is knocked out; each column sums to 1
     spread: Tensor  # [G]
 
+    def using(self, features: slice) -> "Regression":
+        return self._replace(features=self.features[:, features].contiguous())
+
     def forward(self, weights: Tensor, kept: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The residual in units of `spread`, the production, `before` less that, and k^Δ."""
         production = (self.features @ weights).sigmoid_()

@@ -1,5 +1,7 @@
-"""What every fit of a system's parameters shares: the system, its estimates, and their uncertainty."""
+"""What tasks that fit equations share: prediction, and for a given system its estimates and their uncertainty."""
 
+from abc import abstractmethod
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,19 +10,36 @@ import torch
 from anndata import AnnData
 from torch import Tensor
 
+from bfgrn.data.scales import check_units
 from bfgrn.data.transform import Transform
 from bfgrn.dynamics.circuit import Circuit
 from bfgrn.dynamics.scales import ParameterSpace
 from bfgrn.dynamics.system import System
-from bfgrn.dynamics.system_file import load_system, system_from
+from bfgrn.dynamics.system_file import adjust, load_system, system_from
 from bfgrn.messages import BfgrnError
+from bfgrn.report.result import Result
 from bfgrn.settings import Settings, plain
 from bfgrn.tasks.base import Task
 
-FARTHEST_QUERY = 100
+
+class EquationTask(Task):
+    """Ends in a `Circuit` that `predict` solves. `blueprint["transform"]` is None if the data had none."""
+
+    @abstractmethod
+    def predict(self, circuit: Circuit, adata: AnnData | None, settings: Settings) -> Result:
+        """`apply_to`, once `circuit` has the values of `parameters.*` and `adata` is on the scale of training."""
+
+    def apply_to(self, adata: AnnData | None, settings: Settings) -> Result:
+        circuit = self.fitted_circuit()
+        if adata is not None and (transform := self.blueprint["transform"]):
+            adata = Transform.from_dict(transform).replay(adata)
+        elif adata is not None:
+            values = adata.to_df().set_axis(circuit.system.spelled(list(adata.var_names)), axis=1)
+            check_units(values, pd.Series(circuit.scale, circuit.system.genes), circuit.start)
+        return self.predict(with_parameters(circuit, settings.parameters), adata, settings)
 
 
-class CircuitTask(Task):
+class CircuitTask(EquationTask):
     refused_keys = (
         ("condition_key", "Put the treatment in the equations, as one of the system's `inputs`."),
     )
@@ -55,57 +74,17 @@ class CircuitTask(Task):
         system: System, transform: Transform | None, inputs: np.ndarray, scale: np.ndarray
     ) -> dict[str, Any]:
         """The part of the blueprint that this class reads. The task adds `end`, the last time of its data."""
-        stored = transform and transform.to_dict()
-        return plain(
-            {
-                "system": system.to_dict(),
-                "dosed": system.dosed,
-                "transform": stored,
-                "inputs": inputs,
-                "gene_scale": scale,
-            }
-        )
-
-    def fitted_system(self) -> System:
-        return system_from(self.blueprint["system"]).with_values(self.estimate.numpy())
+        stored = {"system": system.to_dict(), "transform": transform and transform.to_dict()}
+        return plain(stored | {"dosed": system.dosed, "inputs": inputs, "gene_scale": scale})
 
     def fitted_circuit(self) -> Circuit:
-        system = self.fitted_system().replace(dosed=tuple(self.blueprint["dosed"]))
+        system = system_from(self.blueprint["system"]).with_values(self.estimate.numpy())
+        system = system.replace(dosed=tuple(self.blueprint["dosed"]))
         inputs, scale = np.array(self.blueprint["inputs"]), np.array(self.blueprint["gene_scale"])
         start = self.start.numpy().reshape(-1, system.cells, len(scale))
         inputs = np.repeat(inputs, len(start) // len(inputs), axis=0)
-        return Circuit(
-            system,
-            start,
-            inputs,
-            (self.blueprint["origin"], self.blueprint["end"]),
-            scale,
-            self.draws.numpy(),
-        )
-
-    def transformed(self, adata: AnnData) -> AnnData:
-        """A query on the scale of the fit. Equations hold in one set of units, so another stops here."""
-        if stored := self.blueprint["transform"]:
-            return Transform.from_dict(stored).replay(adata)
-        system = self.fitted_system()
-        sizes = pd.Series(self.blueprint["gene_scale"], system.genes)
-        values = adata.to_df().set_axis(system.spelled(list(adata.var_names)), axis=1).filter(system.genes)
-        is_scored = (
-            len(values) > 9 and (values.mean().abs() < 1e-3).all() and np.allclose(values.std(), 1, atol=0.06)
-        )
-        too_large = values.columns[values.abs().median() > FARTHEST_QUERY * sizes[values.columns]]
-        if len(too_large) or (
-            values.size and is_scored and self.start.mean() > 0.5 * self.start.abs().mean()
-        ):
-            seen = (
-                f"{too_large[0]} is over {FARTHEST_QUERY} times its size"
-                if len(too_large)
-                else "it is z-scored, unlike"
-            )
-            raise BfgrnError(
-                f"The data is on another scale: {seen} in the fit. Give it in the units of training."
-            )
-        return adata
+        period = self.blueprint["origin"], self.blueprint["end"]
+        return Circuit(system, start, inputs, period, scale, self.draws.numpy())
 
     def load_state_dict(self, state_dict: Any, strict: bool = True, assign: bool = False) -> Any:
         # Training settles how many windows and starts there are, so buffers take the stored shapes.
@@ -113,6 +92,16 @@ class CircuitTask(Task):
             if name in state_dict:
                 buffer.resize_(state_dict[name].shape)
         return super().load_state_dict(state_dict, strict, assign)
+
+
+def with_parameters(circuit: Circuit, values: dict[str, float]) -> Circuit:
+    """`circuit` with other values of some parameters, and with the states under `initial` that follow from them."""
+    if not values:
+        return circuit
+    system = adjust(circuit.system, values)
+    written = system.start(np.array(0.0), circuit.start, system.values(), circuit.inputs)
+    is_written = np.isin(system.genes, list(system.initial)) & ~system.knocked_out(circuit.inputs)
+    return replace(circuit, system=system, start=np.where(is_written, written, circuit.start))
 
 
 def traced(task: Task, space: ParameterSpace, z: Tensor) -> dict[str, float]:

@@ -56,6 +56,13 @@ def _build_problem(system: System, populations: Populations, settings: Settings)
         raise BfgrnError(
             f"The data has one time point ({listed(times)}), and a fit needs at least two. Check data.time_key."
         )
+    if (earliest := min(snapshot.time for snapshot in populations.snapshots)) < times[
+        0
+    ] and not system.initial:
+        raise BfgrnError(
+            f"The cells at time {earliest:g} are held out, but the population starts at the first fitted time, "
+            f"{times[0]:g}, and cannot be run backwards. Hold out a later time."
+        )
     system, inputs = with_knockouts(system, populations.inputs[:, None], populations.knockouts)
     inputs, columns = inputs[:, 0], system.spelled(populations.columns)
     cells = dict(zip(columns, np.vstack([snapshot.values for snapshot in snapshots]).T, strict=True))
@@ -65,11 +72,8 @@ def _build_problem(system: System, populations: Populations, settings: Settings)
         _check_exact_start(system, first)
         snapshots = [snapshot for snapshot in snapshots if snapshot.time > times[0]]
     is_seen = np.any([np.isfinite(snapshot.values[0]) for snapshot in snapshots], axis=0)
-    outputs = [
-        name
-        for name in (*system.genes, *system.observables)
-        if name in columns and is_seen[columns.index(name)]
-    ]
+    seen = {name for name, is_in_use in zip(columns, is_seen, strict=True) if is_in_use}
+    outputs = [name for name in (*system.genes, *system.observables) if name in seen]
     sizes = {
         name: float(np.sqrt(np.nanmean(v**2))) or 1.0 for name, v in cells.items() if np.isfinite(v).any()
     }

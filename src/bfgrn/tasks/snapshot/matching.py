@@ -78,14 +78,14 @@ class Matching:
             residuals.append(torch.asinh(model - _moments(target.cells / spread, 0 * blur[0])))
         return torch.cat(residuals, 1)
 
-    def fine(self, seen: Tensor, noise: Tensor) -> Tensor:
-        """[B, R]"""
+    def fine(self, seen: Tensor, noise: Tensor, are_nudges: bool = False) -> Tensor:
+        """[B, R]. With `are_nudges`, the clouds differ so little from the first that its slopes serve for all."""
         residuals = []
         for target in self.targets:
-            phases = target.particles(seen) @ target.frequencies
-            fading = torch.exp(-noise[:, target.columns].square() @ target.frequencies.square() / 2)
-            model = torch.cat([phases.cos().mean(1) * fading, phases.sin().mean(1) * fading], 1)
-            residuals.append((model - target.mean) @ target.whitening)
+            particles, frequencies = target.particles(seen), target.frequencies
+            waves = (_nudged_waves if are_nudges else _waves)(particles, frequencies)
+            fading = torch.exp(-noise[:, target.columns].square() @ frequencies.square() / 2)
+            residuals.append((waves * fading.repeat(1, 2) - target.mean) @ target.whitening)
         return torch.cat(residuals, 1)
 
     def reweigh(self, seen: Tensor, noise: Tensor) -> None:
@@ -95,9 +95,8 @@ class Matching:
             particles = target.particles(seen)[0]
             blur = noise[0, target.columns] * torch.randn(particles.shape, generator=generator).to(particles)
             model = _features((particles + blur).nan_to_num(), target.frequencies).T.cov()
-            covariance = (
-                0.75 * model + 0.25 * target.covariance + RIDGE * torch.eye(len(model)).to(model)
-            ) / len(target.cells)
+            ridge = RIDGE * torch.eye(len(model)).to(model)
+            covariance = (0.75 * model + 0.25 * target.covariance + ridge) / len(target.cells)
             target.whitening = torch.linalg.cholesky(covariance).inverse().T
 
     def expected_squares(self) -> float:
@@ -123,16 +122,9 @@ class Matching:
         features = _features(cells - centre, frequencies)
         at = (cloud.times.index(snapshot.time), slice(None), snapshot.condition)
         covariance = features.T.cov()
+        mean, replicates = features.mean(0), snapshot.replicates
         return _Target(
-            at,
-            columns,
-            centre,
-            cells - centre,
-            snapshot.replicates,
-            frequencies,
-            features.mean(0),
-            covariance,
-            covariance,
+            at, columns, centre, cells - centre, replicates, frequencies, mean, covariance, covariance
         )
 
 
@@ -151,6 +143,20 @@ def _frequencies(outputs: int, seed: int) -> Tensor:
 def _features(cells: Tensor, frequencies: Tensor) -> Tensor:
     phases = cells @ frequencies
     return torch.cat([phases.cos(), phases.sin()], -1)
+
+
+def _waves(clouds: Tensor, frequencies: Tensor) -> Tensor:
+    """[B, 2K]: the mean features of each of `clouds` [B, M, O]."""
+    phases = clouds @ frequencies
+    return torch.cat([phases.cos().mean(1), phases.sin().mean(1)], 1)
+
+
+def _nudged_waves(clouds: Tensor, frequencies: Tensor) -> Tensor:
+    """`_waves` to first order about the first cloud, which takes a matrix product in place of many sines."""
+    first = _features(clouds[0], frequencies)
+    slopes = (clouds - clouds[0]).mT.flatten(0, 1) @ first.roll(frequencies.shape[1], 1) / len(first)
+    change = slopes.unflatten(0, (len(clouds), -1)) * torch.cat([-frequencies, frequencies], 1)
+    return first.mean(0) + change.sum(1)
 
 
 def _moments(cells: Tensor, blur: Tensor) -> Tensor:

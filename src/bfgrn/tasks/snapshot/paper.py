@@ -33,31 +33,23 @@ class PaperDensity(AdamSteps, SnapshotTask):
         cloud, snapshots, model = data.problem.cloud, data.problem.snapshots, self.settings.model
         cells = np.vstack([snapshot.values for snapshot in snapshots])
         is_plain = cloud.outputs == cloud.system.genes and np.isfinite(cells).all() and len(cloud.inputs) == 1
-        if (
-            not is_plain
-            or self.genes > MOST_GENES
-            or cloud.has_intrinsic_noise
-            or snapshots[0].time != cloud.times[0]
-        ):
+        is_from_start = snapshots[0].time == cloud.times[0]
+        if not is_plain or not is_from_start or self.genes > MOST_GENES or cloud.has_intrinsic_noise:
             raise BfgrnError(
                 f"model=paper puts a grid over the genes, so it needs at most {MOST_GENES}, each measured in every "
                 "cell from the start, one condition and no intrinsic noise. The default model needs none of that."
             )
         self.z.data = torch.tensor(cloud.space.clip(cloud.space.centre)[: len(self.z)])
-        low, high = (
-            np.outer(model.box, np.ones(self.genes))
-            if model.box
-            else np.quantile(cells, [0.001, 0.999], axis=0)
-        )
+        low, high = np.quantile(cells, [0.001, 0.999], axis=0)
+        if model.box:
+            low, high = np.outer(model.box, np.ones(self.genes))
         self.corner, self.sides = np.r_[low, cloud.times[0]], np.r_[high - low, np.ptp(cloud.times)]
         self.volume, self.first = float(np.prod(high - low)), snapshots[0].values
-        self.fractions = torch.tensor(
-            [(snapshot.time - cloud.times[0]) / self.sides[-1] for snapshot in snapshots]
-        ).float()
+        times = np.array([snapshot.time for snapshot in snapshots])
+        self.fractions = torch.tensor((times - cloud.times[0]) / self.sides[-1]).float()
         self.bins = _midpoints(model.bins, self.genes)
-        for name, value in self._training_set(
-            [snapshot.values for snapshot in snapshots], self.settings.seed
-        ).items():
+        given = self._training_set([snapshot.values for snapshot in snapshots], self.settings.seed)
+        for name, value in given.items():
             self.register_buffer(name, value, persistent=False)
 
     def on_train_batch_start(self, problem: SnapshotProblem, index: int) -> None:
@@ -82,9 +74,10 @@ class PaperDensity(AdamSteps, SnapshotTask):
         result = self.conclude(data, search, own)
 
         # The paper's measures (section 2.1.6): the loss at fresh points, and the density against the solver's.
-        fitted, times = self.population(), np.array([snapshot.time for snapshot in data.problem.snapshots])
+        fitted = self.population(self.fitted_circuit())
+        times = np.array([snapshot.time for snapshot in data.problem.snapshots])
         fitted.system = fitted.system.with_values(own)
-        solved = fitted.moved(self.first, times[0], times, 0, np.random.default_rng(0))
+        solved = fitted.moved(self.first, times[0], times, 0, np.random.default_rng(0))[..., : self.genes]
         measured = [snapshot.values for snapshot in data.problem.snapshots]
         fresh = self._losses(problem, self._training_set(measured, self.settings.seed + 1))
         result.metrics["test_loss"] = sum(term.item() for term in fresh.values())
@@ -110,13 +103,8 @@ class PaperDensity(AdamSteps, SnapshotTask):
         start = np.exp(-(distances**2).sum(axis=1) / 2) / np.prod(deviation * math.sqrt(2 * math.pi))
 
         def at_each_time(points: Tensor) -> Tensor:
-            return torch.cat(
-                [
-                    points.repeat(len(self.fractions), 1),
-                    self.fractions.repeat_interleave(len(points))[:, None],
-                ],
-                1,
-            )
+            times = self.fractions.repeat_interleave(len(points))
+            return torch.column_stack([points.repeat(len(self.fractions), 1), times])
 
         return {
             "box": torch.tensor(np.array([self.corner, self.sides])),
@@ -141,13 +129,12 @@ class PaperDensity(AdamSteps, SnapshotTask):
         density = self.network(2 * given["other_points"][None] - 1)[0][0, :, 0].abs()
         known = [len(given["initial_density"]), len(given["histograms"])]
         initial, binned, spread = density.split([*known, len(density) - sum(known)])
+        integrals = self.volume * spread.view(len(self.fractions), -1).mean(1)
         return {
             "pde_loss": pde.square().mean(),
             "initial_loss": (initial - given["initial_density"]).square().mean(),
             "data_loss": (binned - given["histograms"]).square().mean(),
-            "normalisation_loss": (self.volume * spread.view(len(self.fractions), -1).mean(1) - 1)
-            .square()
-            .mean(),
+            "normalisation_loss": (integrals - 1).square().mean(),
         }
 
 

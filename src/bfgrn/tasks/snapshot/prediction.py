@@ -32,30 +32,40 @@ class FittedPopulation:
     intrinsic_noise: np.ndarray  # [G]
     noise: np.ndarray  # [O]
 
+    @property
+    def names(self) -> list[str]:
+        return [*self.system.genes, *self.system.observables]
+
+    def populations(self, times: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """The noise-free values [Q, T, M, names] of the cells in `start`."""
+        return np.array(
+            [self.moved(cells, self.origin, times, q, random) for q, cells in enumerate(self.start)]
+        )
+
     def moved(
         self, cells: np.ndarray, origin: float, times: np.ndarray, condition: int, random: np.random.Generator
     ) -> np.ndarray:
-        """The states [T, n, G] at `times` of `cells` [n, G] that set out at `origin`."""
+        """The noise-free values [T, n, names] at `times` of `cells` [n, G] that set out at `origin`."""
         if times.min() < origin:
             raise BfgrnError(
                 f"times has {times.min():g}, but the cells start at {origin:g}. Ask for later ones."
             )
         inputs = np.broadcast_to(self.inputs[condition], (len(cells), *self.inputs.shape[1:]))
-        problem = self.system, np.r_[origin, times], cells[:, None], self.system.values(), inputs
+        parameters = self.system.values()
+        problem = self.system, np.r_[origin, times], cells[:, None], parameters, inputs
         if self.intrinsic_noise.any():
-            return np.moveaxis(march_noisily(*problem, self.intrinsic_noise, random)[:, 1:, 0], 0, 1)
-        return np.moveaxis(solve(*problem, self.scale, tolerance=1e-6)[:, 1:, 0], 0, 1)
+            states = march_noisily(*problem, self.intrinsic_noise, random)
+        else:
+            states = solve(*problem, self.scale, tolerance=1e-6)
+        values = self.system.outputs(self.names)(
+            times[:, None], states[:, 1:], parameters, self.inputs[condition]
+        )
+        return values[:, :, 0].swapaxes(0, 1)
 
-    def values(self, names: list[str], states: np.ndarray, times: np.ndarray, condition: int) -> np.ndarray:
-        """The noise-free values [T, n, names] of `states` [T, n, G]."""
-        formula = self.system.outputs(names)
-        return formula(
-            times[:, None, None], states[:, :, None], self.system.values(), self.inputs[condition]
-        )[:, :, 0]
-
-    def blurred(self, names: list[str], values: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    def blurred(self, values: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """`values` [..., names] as the assay would see them."""
         levels = dict(zip(self.outputs, self.noise, strict=True))
-        return values + random.normal(size=values.shape) * [levels.get(name, 0) for name in names]
+        return values + random.normal(size=values.shape) * [levels.get(name, 0) for name in self.names]
 
 
 def predict_cells(fitted: FittedPopulation, adata: AnnData | None, settings: Settings) -> Result:
@@ -74,18 +84,15 @@ def predict_cells(fitted: FittedPopulation, adata: AnnData | None, settings: Set
         origins = require_times(adata, settings.data)
         obs = users_columns(adata.obs).assign(**{keys.START_ROW: adata.obs_names})
 
-    names = [*fitted.system.genes, *fitted.system.observables]
-    by_time = np.empty((len(times), len(cells), len(names)))
-    for (origin, q), rows in (
-        pd.DataFrame({"origin": origins, "q": condition}).groupby(["origin", "q"]).indices.items()
-    ):
-        by_time[:, rows] = fitted.values(names, fitted.moved(cells[rows], origin, times, q, random), times, q)
-    clean = by_time.reshape(-1, len(names))
+    by_time = np.empty((len(times), len(cells), len(fitted.names)))
+    groups = pd.Series(origins).groupby([origins, condition]).indices
+    for (origin, q), rows in groups.items():
+        by_time[:, rows] = fitted.moved(cells[rows], origin, times, q, random)
+    clean = by_time.reshape(-1, len(fitted.names))
     moments = dict.fromkeys(["time", settings.data.time_column], np.repeat(times, len(cells)))
     obs = pd.concat([obs] * len(times), ignore_index=True).assign(**moments).rename(index=str)
-    predicted = AnnData(
-        fitted.blurred(names, clean, random), obs, pd.DataFrame(index=names), layers={keys.NOISE_FREE: clean}
-    )
+    genes = pd.DataFrame(index=fitted.names)
+    predicted = AnnData(fitted.blurred(clean, random), obs, genes, layers={keys.NOISE_FREE: clean})
     return Result(
         [
             f"Predicted {len(obs):,} cells at {len(times)} times. X holds them as the assay would see them, and "
@@ -114,10 +121,8 @@ def _given_cells(
     check_columns(adata, fitted.system, settings.data)
     condition, levels, knockouts = conditions_of(adata.obs, fitted.system.inputs)
     system, inputs = with_knockouts(fitted.system, levels[:, None], knockouts)
-    cells = (
-        adata.to_df().set_axis(system.spelled(list(adata.var_names)), axis=1).reindex(columns=system.genes)
-    )
-    cells = cells.mask(system.knocked_out(inputs[condition, 0]), 0.0)
+    cells = adata.to_df().set_axis(system.spelled(list(adata.var_names)), axis=1)
+    cells = cells.reindex(columns=system.genes).mask(system.knocked_out(inputs[condition, 0]), 0.0)
     if cells.isna().any(axis=None):
         raise BfgrnError(
             f"Moving cells needs every gene in every row, but {listed(cells.columns[cells.isna().any()])} has gaps. "

@@ -11,13 +11,16 @@ from bfgrn.tasks.snapshot.matching import Matching, initial_draws
 
 ROUGH_PARTICLES = 64
 FINE_STARTS = 2
+FEWEST_NUDGES = 6  # in a batch, each of which also steps the cloud that is not nudged
 NUDGE = 1e-6  # in z, for finite differences
 LONGEST_STEP = 1.0
 SETTLED = 0.05  # a fall in χ² below this ends the fine matching
+ALIKE = 0.1  # in z: starts whose parameters are this close have found the same optimum
+BATCH_VALUES = 100_000  # states that are stepped at once, which stay in the processor's cache
 
 
 class CloudSearch:
-    """Call `begin_stage`, then `step` until `is_stage_done`, then `end_stage`, until that returns true."""
+    """Call `begin_stage`, then `step` until `plan_step` is false, then `end_stage`, until that returns true."""
 
     def __init__(self, problem: SnapshotProblem, starts: Tensor, particles: int, seed: int) -> None:
         self.problem, self.cloud = problem, problem.cloud
@@ -34,60 +37,55 @@ class CloudSearch:
             # Moments cannot tell the kinds of noise apart, and one that they drove to zero has no slope left.
             spreads = len(self.cloud.system.infer) + len(self.cloud.gene_scale)
             self.z = torch.cat([self.z[:, :spreads], self.z[:, spreads:].clamp(min=-0.5)], 1)
-        self.draws = initial_draws(
-            self.problem.shapes, self.particles if self.stage else ROUGH_PARTICLES, self.seed
-        )
+        count = self.particles if self.stage else ROUGH_PARTICLES
+        self.draws = initial_draws(self.problem.shapes, count, self.seed)
         self._size_steps()
         if self.stage:
             self.matching.reweigh(*self.outputs(self.z[:1]))
-        self.search = Marquardt(
-            self._point(self.z), 1e-2 if self.stage else 0.3, most_uphill=0, tolerance=0.05
-        )
-        self.gain = torch.full_like(self.search.caution, torch.inf)
+        caution = 1e-2 if self.stage else 0.3
+        self.marquardt = Marquardt(self._point(self.z), caution, most_uphill=0, tolerance=0.05)
+        self.gain = torch.full_like(self.marquardt.caution, torch.inf)
+        self.jacobians: dict[int, Tensor] = {}
+        self.due = list(range(len(self.z)))  # the starts whose Jacobian the next step takes anew
 
     def step(self) -> None:
-        residuals, z, _ = self.search.best
-        jacobian = self.jacobian(z, residuals)
+        residuals, z, _ = self.marquardt.best
+        if self.due:
+            fresh = self.jacobian(torch.stack([z[start] for start in self.due]))
+            self.jacobians |= dict(zip(self.due, fresh, strict=True))
+        jacobian = torch.stack(list(self.jacobians.values()))
         gradient = (jacobian @ residuals[..., None])[..., 0]
         space = self.cloud.space
         at_bound = torch.where(gradient > 0, (z <= space.low)[:, self.free], (z >= space.high)[:, self.free])
-        damping = self.search.damping[:, None] + 1e20 * at_bound
+        damping = self.marquardt.damping[:, None] + 1e20 * at_bound
         change = -torch.linalg.solve_ex(jacobian @ jacobian.mT + torch.diag_embed(damping), gradient).result
         # Each unknown is limited by itself: a spread that is heading for zero must not hold back the rest.
-        trial = self._point(
-            space.clip(z.index_add(1, self.free, change.nan_to_num().clamp(-LONGEST_STEP, LONGEST_STEP)))
-        )
-        self.gain = torch.where(self.search.caution <= 1, -(gradient * change).sum(1), self.gain)
-        self.search.consider(trial)
+        step = change.nan_to_num().clamp(-LONGEST_STEP, LONGEST_STEP)
+        self.gain = torch.where(self.marquardt.caution <= 1, -(gradient * change).sum(1), self.gain)
+        self.marquardt.consider(self._point(space.clip(z.index_add(1, self.free, step))))
+        self.has_moved = (self.marquardt.best.z != z).any(1)
 
-    @property
-    def is_stage_done(self) -> Tensor:
-        if not self.stage:
-            return self.search.is_done
-        return ((self.gain < SETTLED) | (self.search.caution > 1e3) | self.search.is_hopeless).all()
+    def plan_step(self) -> bool:
+        """Whether the stage needs another step. Starts that stood still, or are done, keep their Jacobians."""
+        is_done = self._is_done() if self.stage else self.marquardt.is_done
+        self.due = (self.has_moved & ~is_done).nonzero()[:, 0].tolist()
+        return not is_done.all()
 
     def end_stage(self) -> bool:
         """Order the starts and drop the worst. True once new weights and steps no longer move the estimate."""
-        best = self.search.best
+        best = self.marquardt.best
         if not best.loss.isfinite().any():
             raise BfgrnError(
                 "The system blows up from every start that was tried. Check its decay terms, or add bounds."
             )
         order = best.loss.argsort(stable=True)
         z, loss = best.z[order], best.loss[order]
-        parameters = z[:, : len(self.cloud.system.infer)]
-        repeats = (torch.cdist(parameters, parameters, p=torch.inf) < 0.1).tril(-1).any(1)
         is_behind = loss > (loss[0] + 30 if self.stage else 3 * loss[0] + 1e-3)
-        moved = (
-            (best.weights[order[0]] - self._point(self.z[:1]).weights[0]).square().sum()
-            if self.stage
-            else torch.inf
-        )
-        self.z, self.losses = (
-            z[~repeats & ~is_behind][:FINE_STARTS],
-            loss[~repeats & ~is_behind][:FINE_STARTS],
-        )
-        self.converged = bool(self.stage and self.is_stage_done and (moved < 10 or self.stage >= 3))
+        if self.stage:
+            moved = (best.weights[order[0]] - self.residuals(self.z[:1])[0]).square().sum()
+            self.converged = bool(self._is_done().all() and (moved < 10 or self.stage >= 3))
+        is_kept = ~self._is_repeat()[order] & ~is_behind
+        self.z, self.losses = z[is_kept][:FINE_STARTS], loss[is_kept][:FINE_STARTS]
         self.stage += 1
         return self.converged
 
@@ -96,7 +94,7 @@ class CloudSearch:
             self.begin_stage()
             for _ in range(steps):
                 self.step()
-                if self.is_stage_done:
+                if not self.plan_step():
                     break
             if self.end_stage():
                 return
@@ -104,28 +102,56 @@ class CloudSearch:
     def outputs(self, z: Tensor) -> tuple[Tensor, Tensor]:
         """The particles' noise-free outputs [T, B, Q, M, O], and the measurement noise [B, O]."""
         unknowns = self.cloud.unpack(z)
-        return self.cloud.seen(
-            unknowns, self.cloud.states(unknowns, self.draws, self.steps, self.kicks)
-        ), unknowns.noise
+        states = self.cloud.states(unknowns, self.draws, self.steps, self.kicks)
+        return self.cloud.seen(unknowns, states), unknowns.noise
 
     def residuals(self, z: Tensor) -> Tensor:
         """[B, R]"""
         match = self.matching.fine if self.stage else self.matching.rough
-        batch = max(
-            1, 100_000 // (len(self.cloud.inputs) * self.draws.numel())
-        )  # stays in the processor's cache
-        return torch.cat([match(*self.outputs(part)) for part in z.split(batch)])
+        return torch.cat([match(*self.outputs(part)) for part in z.split(self._batch)])
 
-    def jacobian(self, z: Tensor, residuals: Tensor) -> Tensor:
-        """[B, free unknowns, R]. The same draws serve every nudge, so the differences are smooth."""
+    def jacobian(self, z: Tensor) -> Tensor:
+        """[B, free unknowns, R] at `z` [B, D]. The same draws serve every nudge, so the differences are smooth."""
         nudged = z[:, None] + NUDGE * torch.eye(z.shape[1], dtype=z.dtype, device=z.device)[self.free]
-        changed = self.residuals(nudged.flatten(0, 1)).unflatten(0, nudged.shape[:2])
-        return ((changed - residuals[:, None]) / NUDGE).nan_to_num(0, 0, 0)
+        if self.stage:
+            changes = torch.stack([self._fine_changes(*start) for start in zip(z, nudged, strict=True)])
+        else:
+            rows = torch.cat([z[:, None], nudged], 1)
+            residuals = self.residuals(rows.flatten(0, 1)).unflatten(0, rows.shape[:2])
+            changes = residuals[:, 1:] - residuals[:, :1]
+        return (changes / NUDGE).nan_to_num(0, 0, 0)
 
     def redraw(self, seed: int) -> None:
         """Other particles and other kicks, to see what is owed to the ones that were used."""
         self.draws = initial_draws(self.problem.shapes, len(self.draws), seed)
         self._draw_kicks(seed)
+
+    def _fine_changes(self, z: Tensor, nudged: Tensor) -> Tensor:
+        """[free unknowns, R]: how the residuals change from `z` [D] to each row of `nudged`."""
+        # The measurement noises come last, and move no particle.
+        moving, blurring = nudged.tensor_split([-len(self.cloud.outputs)])
+        batches = []
+        for part in moving.split(max(self._batch, FEWEST_NUDGES)):
+            seen, noise = self.outputs(torch.cat([z[None], part]))
+            batches.append(self.matching.fine(seen, noise, are_nudges=True))
+        noise = self.cloud.unpack(torch.cat([z[None], blurring])).noise
+        batches.append(self.matching.fine(seen[:, :1], noise))
+        return torch.cat([residuals[1:] - residuals[0] for residuals in batches])
+
+    @property
+    def _batch(self) -> int:
+        return max(1, BATCH_VALUES // (len(self.cloud.inputs) * self.draws.numel()))
+
+    def _is_repeat(self) -> Tensor:
+        """[B]: whether a better start has much the same parameters."""
+        best = self.marquardt.best
+        parameters, rank = best.z[:, : len(self.cloud.system.infer)], best.loss.argsort(stable=True).argsort()
+        return ((torch.cdist(parameters, parameters, p=torch.inf) < ALIKE) & (rank < rank[:, None])).any(1)
+
+    def _is_done(self) -> Tensor:
+        """[B], in fine matching."""
+        is_stuck = (self.marquardt.caution > 1e3) | self.marquardt.is_hopeless
+        return (self.gain < SETTLED) | is_stuck | self._is_repeat()
 
     def _point(self, z: Tensor) -> Point:
         residuals = self.residuals(z)
@@ -138,9 +164,8 @@ class CloudSearch:
             self._draw_kicks(self.seed)
             states = self.cloud.states(unknowns, few, self.steps, self.kicks[:, :16])
             states = torch.where(states.abs() < 100 * self.cloud.gene_scale, states, states[:1])
-            rate = fastest_rate(
-                self.cloud.system, self.cloud.clock(states), states, *self.cloud.arguments(unknowns)
-            )
+            clock = self.cloud.clock(states)
+            rate = fastest_rate(self.cloud.system, clock, states, *self.cloud.arguments(unknowns))
             steps, self.steps = self.steps, step_counts(self.cloud.times, rate)
             if steps == self.steps:
                 break

@@ -7,8 +7,9 @@ import torch
 from anndata import AnnData
 from torch import Tensor
 
+from bfgrn.dynamics.circuit import Circuit
 from bfgrn.dynamics.simulation import simulate
-from bfgrn.dynamics.system_file import adjust, load_system
+from bfgrn.dynamics.system_file import load_system
 from bfgrn.report.result import Result
 from bfgrn.settings import Settings, override, plain
 from bfgrn.tasks.circuit import CircuitTask, traced
@@ -37,28 +38,25 @@ class SnapshotTask(CircuitTask):
     def build(cls, settings: Settings, blueprint: dict[str, Any]) -> Any:
         from bfgrn.tasks.snapshot.paper import PaperDensity
 
-        return {"characteristics": SnapshotTask, "paper": PaperDensity}[settings.model.name](
-            settings, blueprint
-        )
+        models = {"characteristics": SnapshotTask, "paper": PaperDensity}
+        return models[settings.model.name](settings, blueprint)
 
     @classmethod
     def simulate(cls, settings: Settings) -> AnnData:
         cells = settings.simulation.snapshot_cells or SIMULATED_CELLS
-        return simulate(
-            load_system(settings), override(settings.simulation, {"snapshot_cells": cells}), settings.seed
-        )
+        design = override(settings.simulation, {"snapshot_cells": cells})
+        return simulate(load_system(settings), design, settings.seed)
 
     @classmethod
     def prepare(cls, adata: AnnData, settings: Settings) -> tuple[SnapshotData, dict[str, Any]]:
         data = SnapshotData(adata, cls.system_to_fit(settings), settings)
         cloud = data.problem.cloud
         blueprint = cls.describe(cloud.system, data.transform, cloud.inputs[:, None], cloud.gene_scale)
-        return data, blueprint | plain(
-            {"outputs": cloud.outputs, "origin": cloud.times[0], "end": cloud.times[-1]}
-        )
+        period = {"origin": cloud.times[0], "end": cloud.times[-1]}
+        return data, blueprint | plain({"outputs": cloud.outputs, **period})
 
     def traces(self, data: SnapshotData) -> dict[str, float]:
-        best = self.search.search.best
+        best = self.search.marquardt.best
         return traced(self, data.problem.cloud.space, best.z[best.loss.argmin()])
 
     def configure_optimizers(self) -> Any:
@@ -70,12 +68,12 @@ class SnapshotTask(CircuitTask):
                 self.search = self.new_search(problem, self._first_parameters(problem))
             if index == 0:
                 self.search.begin_stage()
-        return -1 if index and self.search.is_stage_done else None  # -1 ends the epoch
+            return -1 if index and not self.search.plan_step() else None  # -1 ends the epoch
 
     @torch.inference_mode()
     def training_step(self, problem: SnapshotProblem, index: int) -> None:
         self.search.step()
-        self.track(loss=self.search.search.best.loss.min().clamp(max=1e300))
+        self.track(loss=self.search.marquardt.best.loss.min().clamp(max=1e300))
 
     @torch.inference_mode()
     def on_train_epoch_end(self) -> None:
@@ -95,29 +93,24 @@ class SnapshotTask(CircuitTask):
             result, population, draws = judge(data, search, own)
         self.estimate, self.draws = torch.tensor(population.system.values()), torch.tensor(draws)
         self.start = torch.tensor(population.start)
-        self.intrinsic_noise, self.noise = (
-            torch.tensor(population.intrinsic_noise),
-            torch.tensor(population.noise),
-        )
+        self.intrinsic_noise = torch.tensor(population.intrinsic_noise)
+        self.noise = torch.tensor(population.noise)
         return result
 
-    def population(self) -> FittedPopulation:
-        fitted, outputs = self.fitted_circuit(), self.blueprint["outputs"]
-        arrays = (self.start, self.intrinsic_noise, self.noise)
-        inputs = np.array(self.blueprint["inputs"])
+    def population(self, circuit: Circuit) -> FittedPopulation:
         return FittedPopulation(
-            fitted.system,
-            outputs,
+            circuit.system,
+            self.blueprint["outputs"],
             self.blueprint["origin"],
-            inputs,
-            fitted.scale,
-            *(a.numpy() for a in arrays),
+            np.array(self.blueprint["inputs"]),
+            circuit.scale,
+            circuit.start.reshape(self.start.shape),
+            self.intrinsic_noise.numpy(),
+            self.noise.numpy(),
         )
 
-    def apply_to(self, adata: AnnData | None, settings: Settings) -> Result:
-        fitted = self.population()
-        fitted.system = adjust(fitted.system, settings.parameters)
-        return predict_cells(fitted, None if adata is None else self.transformed(adata), settings)
+    def predict(self, circuit: Circuit, adata: AnnData | None, settings: Settings) -> Result:
+        return predict_cells(self.population(circuit), adata, settings)
 
     def _first_parameters(self, problem: SnapshotProblem) -> Tensor:
         space, count = self.trainer.datamodule.problem.cloud.space, len(problem.cloud.system.infer)  # type: ignore[attr-defined]

@@ -4,11 +4,12 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from anndata import AnnData
 
-from bfgrn.data.populations import Snapshot
+from bfgrn import keys
+from bfgrn.data.populations import conditions_of
+from bfgrn.data.writing import users_columns
 from bfgrn.dynamics.solver import solve
-from bfgrn.evaluation.information import Covariance
 from bfgrn.evaluation.intervals import EQUALLY_GOOD, parameter_draws, parameter_table
 from bfgrn.report.parameters import describe_parameters
 from bfgrn.report.populations import draw_populations
@@ -17,8 +18,11 @@ from bfgrn.tasks.snapshot.data import SnapshotData
 from bfgrn.tasks.snapshot.matching import initial_draws
 from bfgrn.tasks.snapshot.prediction import FittedPopulation
 from bfgrn.tasks.snapshot.search import CloudSearch
+from bfgrn.tasks.snapshot.uncertainty import uncertainty_of
 
 KEPT_CELLS = 2048
+COMPARED_CELLS = 512
+CHECKED_PARTICLES = 16
 FALSE_ALARMS = 1e-3
 AGREES = 0.01  # particles this close to the solver's, relative to the genes' sizes, have followed the ODE
 
@@ -28,7 +32,7 @@ def judge(
 ) -> tuple[Result, FittedPopulation, np.ndarray]:
     """The result, the fitted population, and draws of the parameters from their uncertainty."""
     cloud, count, z = data.problem.cloud, len(data.problem.cloud.system.infer), search.z[0].cpu().numpy()
-    covariance, freedom, excess, chance = _uncertainty(search, data.replicate_count)
+    covariance, freedom, excess, chance = uncertainty_of(search, data.replicate_count)
     rivals = search.z[1:][search.losses[1:] < search.losses[0] + EQUALLY_GOOD, :count].cpu().numpy()
     space = cloud.space.first(count)
     table, reasons = parameter_table(
@@ -37,18 +41,18 @@ def judge(
 
     fitted = _population(data, search)
     snapshots = [*data.problem.snapshots, *data.held_out]
-    predicted = _predicted(fitted, snapshots)
+    random, times = np.random.default_rng(0), np.unique([fitted.origin, *(one.time for one in snapshots)])
+    clean = fitted.populations(times, random)
+    assayed = fitted.blurred(clean[:, :, :COMPARED_CELLS], random)
+    assayed = assayed[..., [fitted.names.index(name) for name in cloud.outputs]]
+    predicted = [assayed[one.condition, times.searchsorted(one.time)] for one in snapshots]
     distances = np.array(
-        [_distances(snapshot.values, cells) for snapshot, cells in zip(snapshots, predicted, strict=True)]
+        [_distances(one.values, cells) for one, cells in zip(snapshots, predicted, strict=True)]
     )
     trained = len(data.problem.snapshots)
     relative = np.nanmean(distances[:trained], axis=0) / search.matching.spread.cpu().numpy()
     is_missed = chance < FALSE_ALARMS and excess > 1.5
-    missed = [
-        name
-        for name, size in zip(cloud.outputs, relative, strict=True)
-        if is_missed and size >= relative.max() / 2
-    ]
+    missed = np.array(cloud.outputs)[is_missed & (relative >= relative.max() / 2)].tolist()
     gap, mse = _stepping_error(search, fitted)
 
     result = describe_parameters(
@@ -62,11 +66,8 @@ def judge(
         result.verdict.append(
             "If the cells' own fluctuations matter, task.intrinsic_noise=true may fit better."
         )
-    unit = (
-        f"the {data.replicate_count} replicates"
-        if data.replicate_count > 1
-        else "cells, since there are no replicates"
-    )
+    replicates = data.replicate_count
+    unit = f"the {replicates} replicates" if replicates > 1 else "cells, since there are no replicates"
     result.verdict.append(
         "Assumed: no cells grow or die selectively, no batch effect differs between times, and measurement noise is "
         f"normal and of one size for each gene. The intervals reflect the sampling of {unit}."
@@ -85,44 +86,10 @@ def judge(
     }
     result.tables["population.csv"] = pd.DataFrame(start | {"intrinsic_noise": unknowns.intrinsic_noise})
     result.tables["noise.csv"] = pd.DataFrame({"name": cloud.outputs, "noise": unknowns.noise})
-    result.figures = {
-        "Predicted over measured populations": partial(draw_populations, cloud.outputs, snapshots, predicted)
-    } | result.figures
+    result.tables["fitted.csv"] = _fitted_rows(data.adata, fitted, times, clean.mean(axis=2))
+    figure = partial(draw_populations, cloud.outputs, snapshots, predicted)
+    result.figures = {"Predicted over measured populations": figure} | result.figures
     return result, fitted, parameter_draws(space, z[:count], covariance)
-
-
-def _uncertainty(search: CloudSearch, replicates: int) -> tuple[np.ndarray, float, float, float]:
-    """The covariance of the parameters' z, its degrees of freedom, χ² over what is expected, and the chance of that."""
-    z, count = search.z[:1], len(search.cloud.system.infer)
-    search.stage = max(search.stage, 1)
-    search.matching.reweigh(*search.outputs(z))
-    residuals = search.residuals(z)
-    jacobian = search.jacobian(z, residuals)[0].cpu().numpy()
-    # The particles are a sample too. A second set shows how much they add.
-    search.redraw(search.seed + 1)
-    from_particles = (search.residuals(z) - residuals).square().sum().item() / 2
-    from_cells = search.matching.expected_squares()
-    inverse = Covariance.of((jacobian @ jacobian.T)[None], len(jacobian))
-    covariance = inverse.shared[:count, :count] * (1 + from_particles / max(from_cells, 1))
-    freedom = np.inf
-    if replicates > 1:
-        pulls = search.matching.by_replicate(replicates).cpu().numpy() * np.sqrt(
-            replicates / (replicates - 1)
-        )
-        shifts = pulls @ jacobian.T @ inverse.shared[:, :count]
-        # The larger of the two estimates, since a few replicates can agree by chance.
-        covariance *= np.sqrt(
-            np.outer(*[np.maximum((shifts**2).sum(axis=0) / np.abs(np.diag(covariance)), 1)] * 2)
-        )
-        from_cells, freedom = max(from_cells, (pulls**2).sum()), replicates - 1
-    singular = np.flatnonzero(inverse.is_singular[:count])
-    covariance[singular, singular] = np.inf
-    expected = max(from_cells + from_particles, len(search.matching.targets))
-    squares, terms = (
-        residuals.square().sum().item(),
-        max(search.matching.expected_squares() - len(jacobian), 1),
-    )
-    return covariance, freedom, squares / expected, float(special.chdtrc(terms, terms * squares / expected))
 
 
 def _population(data: SnapshotData, search: CloudSearch) -> FittedPopulation:
@@ -143,17 +110,22 @@ def _population(data: SnapshotData, search: CloudSearch) -> FittedPopulation:
     )
 
 
-def _predicted(fitted: FittedPopulation, snapshots: list[Snapshot]) -> list[np.ndarray]:
-    """Cells [n, O] as the assay would see them, for each snapshot, from the adaptive solver."""
-    random, times = np.random.default_rng(0), np.unique([snapshot.time for snapshot in snapshots])
-    moved = [
-        fitted.moved(start[:512], fitted.origin, times, q, random) for q, start in enumerate(fitted.start)
-    ]
-    seen = [
-        fitted.blurred(fitted.outputs, fitted.values(fitted.outputs, states, times, q), random)
-        for q, states in enumerate(moved)
-    ]
-    return [seen[snapshot.condition][np.searchsorted(times, snapshot.time)] for snapshot in snapshots]
+def _fitted_rows(
+    adata: AnnData, fitted: FittedPopulation, times: np.ndarray, means: np.ndarray
+) -> pd.DataFrame:
+    """The data's rows, each with the `means` [Q, T, names] of its time and condition.
+
+    A cell is one draw from a population, so the model has no value for the cell itself.
+    """
+    step = pd.Index(times).get_indexer(adata.obs[keys.TIME])  # -1 for a time at which no cell was used
+    values = np.where(
+        step[:, None] < 0, np.nan, means[conditions_of(adata.obs, fitted.system.inputs)[0], step]
+    )
+    spelling = dict(zip(fitted.system.spelled(list(adata.var_names)), adata.var_names, strict=True))
+    genes = pd.DataFrame(values, columns=fitted.names)[list(dict.fromkeys([*spelling, *fitted.names]))]
+    return pd.concat(
+        [users_columns(adata.obs).reset_index(drop=True), genes.rename(columns=spelling)], axis=1
+    )
 
 
 def _distances(measured: np.ndarray, predicted: np.ndarray) -> np.ndarray:
@@ -165,15 +137,9 @@ def _distances(measured: np.ndarray, predicted: np.ndarray) -> np.ndarray:
 def _stepping_error(search: CloudSearch, fitted: FittedPopulation) -> tuple[float, float]:
     """A few particles without intrinsic noise, against the adaptive solver: the relative RMS, and the MSE."""
     cloud, unknowns = search.cloud, search.cloud.unpack(search.z[:1])
-    stepped = (
-        cloud.states(unknowns, search.draws[:16], search.steps, 0 * search.kicks[:, :16])[:, 0]
-        .flatten(1, 2)
-        .cpu()
-        .numpy()
-    )
-    inputs = np.repeat(fitted.inputs, 16, axis=0)
-    solved = solve(
-        fitted.system, np.array(cloud.times), stepped[0], fitted.system.values(), inputs, fitted.scale
-    )
+    draws, kicks = search.draws[:CHECKED_PARTICLES], 0 * search.kicks[:, :CHECKED_PARTICLES]
+    stepped = cloud.states(unknowns, draws, search.steps, kicks)[:, 0].flatten(1, 2).cpu().numpy()
+    system, inputs = fitted.system, np.repeat(fitted.inputs, CHECKED_PARTICLES, axis=0)
+    solved = solve(system, np.array(cloud.times), stepped[0], system.values(), inputs, fitted.scale)
     error = np.moveaxis(stepped, 0, 1) - solved
     return float(np.sqrt(np.mean((error / fitted.scale) ** 2))), float(np.mean(error**2))

@@ -19,8 +19,10 @@ from bfgrn.messages import BfgrnError, listed, note, warn
 from bfgrn.settings import Settings
 from bfgrn.tasks.full_batch import as_tensors
 from bfgrn.tasks.topology.expression import Expression, gather_expression, input_levels
-from bfgrn.tasks.topology.knowledge import check_knockouts, gather_knowledge
+from bfgrn.tasks.topology.knockouts import check_knockouts
+from bfgrn.tasks.topology.knowledge import gather_knowledge
 from bfgrn.tasks.topology.paths import PathMaker
+from bfgrn.tasks.topology.reference import match_reference
 from bfgrn.tasks.topology.timing import MOST_SNAPSHOTS, arrange, given_times
 from bfgrn.tasks.topology.transitions import Design, Resample, Resolution, draw_resample
 
@@ -33,9 +35,8 @@ class NetworkData(LightningDataModule):
         self.settings = settings
         self.random = np.random.default_rng(settings.seed)
         self._copies: dict[torch.device, Expression] = {}
-        times = (
-            given_times(adata, settings) if settings.task.root is None else np.full((adata.n_obs, 1), np.nan)
-        )
+        root = settings.task.root
+        times = given_times(adata, settings) if root is None else np.full((adata.n_obs, 1), np.nan)
         inputs = input_levels(adata, [*as_list(settings.task.inputs), *_stimuli(adata, times, settings)])
         used = ~held_out(adata, settings.data)
         if not used.all():
@@ -49,32 +50,31 @@ class NetworkData(LightningDataModule):
         self.knowledge = gather_knowledge(adata, list(inputs), settings)
 
         self.expression = gather_expression(adata, inputs)
-        if settings.task.root is not None:
-            times[:, 0] = diffusion_pseudotime(
-                self.expression.coordinates, root_rows(adata, settings.task.root)
-            )
+        self.reference = None
+        if settings.reference:
+            self.reference = match_reference(settings.reference, self.expression.names, adata)
+        if root is not None:
+            times[:, 0] = diffusion_pseudotime(self.expression.coordinates, root_rows(adata, root))
             del self.expression.coordinates
         # A row with no value at all only makes the gap to the next one longer.
         times[~self.expression.is_measured.any(axis=1)] = np.nan
         self.timing = arrange(adata, times, inputs, settings)
-        self.has_dropouts = settings.task.dropouts
-        if self.has_dropouts is None:
-            self.has_dropouts = self.timing.kind != "tracks" and has_dropouts(
-                raw[:, adata.var_names].to_df().to_numpy()
-            )
-        self._fill_gaps()
+        dropouts = settings.task.dropouts
+        if dropouts is None and self.timing.kind != "tracks":
+            dropouts = has_dropouts(raw[:, adata.var_names].to_df().to_numpy())
+        self._fill_gaps(bool(dropouts))
         self.paths = PathMaker(self.timing, self.expression)
         self.resolution = self._resolution()
 
-    def _fill_gaps(self) -> None:
+    def _fill_gaps(self, dropouts: bool) -> None:
         values = self.expression.values[:, : len(self.expression.genes)]
-        if self.has_dropouts:
+        if dropouts:
             note(
                 f"Zeros ({(values == 0).mean():.0%} of the values) are taken as dropouts, and filled in from similar "
                 "cells. task.dropouts=false keeps them."
             )
-        if self.has_dropouts or np.isnan(values).any():
-            filled = fill_gaps(values, self.timing.clock(len(values)), bool(self.has_dropouts))
+        if dropouts or np.isnan(values).any():
+            filled = fill_gaps(values, self.timing.clock(len(values)), dropouts)
             values[...] = np.where(self.expression.is_knocked, 0, filled)
 
     def _resolution(self) -> Resolution:
@@ -124,9 +124,8 @@ def _stimuli(adata: AnnData, times: np.ndarray, settings: Settings) -> list[str]
     distinct, counts = np.unique(times[~np.isnan(times)], return_counts=True)
     if times.shape[1] > 1 or not 1 < len(distinct) <= MOST_SNAPSHOTS or counts.min() < 10:
         return []
-    means, variances = np.array([gene_moments(adata.X, times[:, 0] == time) for time in distinct]).swapaxes(
-        0, 1
-    )
+    moments = [gene_moments(adata.X, times[:, 0] == time) for time in distinct]
+    means, variances = np.stack(moments, axis=1)
     is_stimulus = (variances <= 1e-12 * means**2).all(axis=0) & (np.ptp(means, axis=0) > 0)
     names = [name for name in adata.var_names[is_stimulus] if name not in as_list(settings.task.inputs)]
     if not names or 2 * len(names) >= adata.n_vars:

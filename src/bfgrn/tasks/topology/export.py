@@ -1,11 +1,8 @@
-"""A fitted circuit as an ordinary system file, and a network as GraphML."""
+"""A fitted circuit as an ordinary system file."""
 
-import re
 from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
-import pandas as pd
 import yaml
 
 from bfgrn.dynamics.wiring import Parameters, spell
@@ -16,7 +13,6 @@ from bfgrn.tasks.topology.expression import Expression
 from bfgrn.tasks.topology.refit import FittedCircuit
 
 _SCALES = {"none": "the data's own values", "log1p": "log(1 + count)", "lognorm": "log(1 + count per 10,000)"}
-_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
 def check_names(names: list[str]) -> None:
@@ -32,11 +28,8 @@ def system_entries(
     """d(gene)/dt = a / (1 + exp(b − Σ ± w · activate(regulator / K, 3))) − d · gene, on the data's scale."""
     weights, bias, threshold, top, decay = (part.double().numpy() for part in circuit.field)
     columns, count = circuit.columns, len(bias)
-    names, low, span = (
-        [expression.names[at] for at in columns],
-        expression.low[columns],
-        expression.span[columns],
-    )
+    names = [expression.names[at] for at in columns]
+    low, span = expression.low[columns], expression.span[columns]
     values, threshold = Parameters(names), np.r_[threshold, np.full(len(names) - count, THRESHOLD)]
     amounts = [
         f"({spell(name)} + {-least:.5g})" if least else spell(name)
@@ -68,9 +61,8 @@ def system_entries(
             inputs.append(names[at])
         else:
             values[names[at]] = float(f"{courses[0][-1]:.5g}")
-    return {"equations": equations, "parameters": dict(values), "infer": rates} | (
-        {"inputs": inputs} if inputs else {}
-    )
+    entries = {"equations": equations, "parameters": dict(values), "infer": rates}
+    return entries | ({"inputs": inputs} if inputs else {})
 
 
 def system_text(entries: dict[str, Any], is_pseudotime: bool) -> str:
@@ -82,34 +74,3 @@ def system_text(entries: dict[str, Any], is_pseudotime: bool) -> str:
     )
     body = yaml.safe_dump(entries, sort_keys=False, allow_unicode=True, width=10**6)
     return "".join(f"# {line}\n" for line in comments) + body
-
-
-def arrows(edges: pd.DataFrame) -> list[str]:
-    return [f"{row.source} {'→' if row.sign > 0 else '⊣'} {row.target}" for row in edges.itertuples()]
-
-
-def graphml(names: list[str], edges: pd.DataFrame) -> str:
-    """Nodes carry `name`, and edges `interaction` too, which Cytoscape shows by default."""
-    root = ElementTree.Element("graphml", xmlns="http://graphml.graphdrawing.org/xmlns")
-    kinds = {
-        "interaction": "string",
-        "score": "double",
-        "sign": "int",
-        "frequency": "double",
-        "in_prior": "boolean",
-    }
-    for name, kind in {"name": "string", **kinds}.items():
-        owner = "edge" if name in kinds else "node"
-        ElementTree.SubElement(root, "key", {"id": name, "for": owner, "attr.name": name, "attr.type": kind})
-    graph = ElementTree.SubElement(root, "graph", id="network", edgedefault="directed")
-    ids = {name: _NOT_XML.sub("\ufffd", name) for name in names}
-    for name in ids.values():
-        ElementTree.SubElement(ElementTree.SubElement(graph, "node", id=name), "data", key="name").text = name
-    for row in edges.assign(interaction=np.where(edges["sign"] > 0, "activates", "inhibits")).to_dict(
-        "records"
-    ):
-        edge = ElementTree.SubElement(graph, "edge", source=ids[row["source"]], target=ids[row["target"]])
-        for name in kinds:
-            ElementTree.SubElement(edge, "data", key=name).text = str(row[name]).lower()
-    ElementTree.indent(root)
-    return '<?xml version="1.0" encoding="UTF-8"?>\n' + ElementTree.tostring(root, encoding="unicode") + "\n"

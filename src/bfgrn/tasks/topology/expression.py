@@ -9,10 +9,10 @@ import torch
 from anndata import AnnData
 
 from bfgrn import keys
-from bfgrn.data.genes import match_names
 from bfgrn.data.numbers import to_float
-from bfgrn.data.tracks import knockout_names
+from bfgrn.data.populations import conditions_of
 from bfgrn.messages import BfgrnError, listed, note, suggest
+from bfgrn.tasks.topology.knockouts import knocked_out
 
 TOP_QUANTILE = 0.98
 COMPONENTS = 30
@@ -81,29 +81,13 @@ def gather_expression(adata: AnnData, inputs: pd.DataFrame) -> Expression:
 
 
 def input_levels(adata: AnnData, names: list[str]) -> pd.DataFrame:
-    """The numbers in the columns of `task.inputs`, which may stand among the genes or in `obs`."""
-    levels = pd.DataFrame(index=range(adata.n_obs))
-    for name in names:
-        if name not in adata.obs and name not in adata.var_names:
-            choices = suggest(name, [*adata.obs, *adata.var_names])
-            raise BfgrnError(f"The data, or data.genes if you gave it, lacks the input '{name}'. {choices}")
-        column = adata[:, name].to_df()[name] if name in adata.var_names else adata.obs[name]
-        levels[name] = pd.to_numeric(column.astype(object), errors="coerce").to_numpy(float)
-        if levels[name].isna().any():
-            raise BfgrnError(
-                f"The input '{name}' holds no number in data row {levels[name].isna().argmax() + 1}. "
-                "Give its level in every row, with 0 where it is absent."
-            )
-    return levels
-
-
-def knocked_out(adata: AnnData, genes: list[str]) -> np.ndarray:
-    """[n, G]. Knockouts of other genes are passed over."""
-    codes, entries = pd.factorize(knockout_names(adata.obs))
-    table = np.zeros((len(entries), len(genes) + 1), dtype=bool)
-    for row, entry in zip(table, entries, strict=True):
-        row[match_names(entry.split(), genes)] = True
-    return table[codes, :-1]
+    """The levels of inputs, whose columns may stand among the genes or in `obs`."""
+    if missing := [name for name in names if name not in adata.obs and name not in adata.var_names]:
+        choices = suggest(missing[0], [*adata.obs, *adata.var_names])
+        raise BfgrnError(f"The data, or data.genes if you gave it, lacks the input '{missing[0]}'. {choices}")
+    obs = adata.obs.assign(**adata[:, adata.var_names.isin(names)].to_df())
+    condition, levels, _ = conditions_of(obs, names)
+    return pd.DataFrame(levels[condition], columns=names)
 
 
 def _perturbations(adata: AnnData) -> np.ndarray:

@@ -43,23 +43,19 @@ class Ending:
         genes, inputs = values.tensor_split([is_alive.shape[1]], dim=1)
         is_earliest = np.isin(first, experiment.earliest)
         duration = float(np.ptp(experiment.times))
-        return cls(
-            genes[first], is_earliest, genes[last].numpy(), inputs[last[0]], is_alive[last[0]], duration
-        )
+        levels, alive = inputs[last[0]], is_alive[last[0]]
+        return cls(genes[first], is_earliest, genes[last].numpy(), levels, alive, duration)
 
     def distances(self, field: Field, moves: Tensor, fastest: float) -> np.ndarray:
         """W1 to the last cells, for each of `moves` [B, 2, G] of the biases and log decay rates."""
         drive = (field.drive(self.levels) + moves[:, 0]).repeat_interleave(len(self.first), 0)
         speed = (field.decay * moves[:, 1].exp()).clamp(max=2 * fastest) * self.is_alive
         steps, start = round(fastest * self.duration) + 1, self.first.repeat(len(moves), 1)
-        ends = march(
-            field, [0.0, self.duration], [steps], start, drive, speed.repeat_interleave(len(self.first), 0)
-        )[-1]
+        speed = speed.repeat_interleave(len(self.first), 0)
+        ends = march(field, [0.0, self.duration], [steps], start, drive, speed)[-1]
         parts = [slice(None), *([self.is_earliest] if self.is_earliest.any() else [])]
         clouds = ends.unflatten(0, (len(moves), -1)).numpy()
-        return np.array(
-            [np.mean([wasserstein(cloud[part], self.last) for part in parts]) for cloud in clouds]
-        )
+        return np.mean([[wasserstein(cloud[part], self.last) for cloud in clouds] for part in parts], axis=0)
 
 
 @torch.no_grad()
@@ -86,6 +82,5 @@ def balance_fates(
         # The next round also tries all of this round's improvements at once.
         stride = (moves - best)[prices < prices[-1]].sum(0) - (moves[prices.argmin()] - best)
         best, distance = moves[prices.argmin()], distances[prices.argmin()]
-    return field._replace(bias=field.bias + best[0], decay=field.decay * best[1].exp()), float(
-        distance / (halves + 1e-9)
-    )
+    balanced = field._replace(bias=field.bias + best[0], decay=field.decay * best[1].exp())
+    return balanced, float(distance / (halves + 1e-9))

@@ -1,4 +1,4 @@
-"""What the user knows beforehand: regulators, decay rates and a prior; and the reference, which no fit reads."""
+"""What the user knows beforehand: regulators, decay rates and a prior."""
 
 import hashlib
 from dataclasses import dataclass
@@ -10,12 +10,11 @@ from anndata import AnnData
 
 from bfgrn.data.genes import explain_mismatch, match_names
 from bfgrn.data.matrices import gene_moments
-from bfgrn.data.networks import COLUMNS, read_reference
+from bfgrn.data.networks import COLUMNS
 from bfgrn.data.priors import read_prior
-from bfgrn.data.reading import gene_list
 from bfgrn.data.roles import as_list
-from bfgrn.data.tables import read_rows
-from bfgrn.data.tracks import knockout_names
+from bfgrn.data.rows import read_rows
+from bfgrn.data.selection import gene_list
 from bfgrn.evaluation.controls import shuffled
 from bfgrn.messages import BfgrnError, listed, note, suggest, warn
 from bfgrn.settings import PriorSettings, Settings
@@ -34,7 +33,6 @@ class Knowledge:
     prior: np.ndarray  # [2, R, G]: whether the prior allows activation, and inhibition
     decay: np.ndarray  # [G], NaN where it is not known
     around: np.ndarray  # the genes of task.around
-    reference: pd.DataFrame | None  # source, target, sign and present, under the data's names
 
 
 def gather_knowledge(adata: AnnData, inputs: list[str], settings: Settings) -> Knowledge:
@@ -68,18 +66,7 @@ def gather_knowledge(adata: AnnData, inputs: list[str], settings: Settings) -> K
         _prior(adata, names, regulators, settings) & is_candidate,
         decay,
         around,
-        _reference(settings.reference, names, adata) if settings.reference else None,
     )
-
-
-def check_knockouts(adata: AnnData, genes: list[str]) -> None:
-    names = sorted({name for entry in knockout_names(adata.obs).unique() for name in entry.split()})
-    found = match_names(names, genes) >= 0
-    if strangers := [name for name, is_found in zip(names, found, strict=True) if not is_found]:
-        raise BfgrnError(
-            f"data.knockout_key names {listed(strangers)}, which the data lacks. {suggest(strangers[0], genes)} "
-            "Leave the entry empty, or write WT, for controls."
-        )
 
 
 def prior_origin(settings: Settings) -> str | None:
@@ -133,17 +120,3 @@ def _prior(adata: AnnData, names: list[str], regulators: np.ndarray, settings: S
             f"prior.grn={given.grn} lists every candidate pair, so it favours none. Keep its best rows."
         )
     return allowed
-
-
-def _reference(path: str, names: list[str], adata: AnnData) -> pd.DataFrame:
-    table = read_reference(path)
-    ends = {end: match_names(table[end], names) for end in ("source", "target")}
-    matched = table.assign(**{end: np.array(names, dtype=object)[at] for end, at in ends.items()})
-    matched = matched[(ends["source"] >= 0) & (ends["target"] >= 0) & (ends["source"] != ends["target"])]
-    if not matched["present"].any():
-        advice = explain_mismatch(list(table["source"].unique()), "the reference", names, adata)
-        raise BfgrnError(f"No edge of reference={path} joins two of the data's genes. {advice}")
-    note(
-        f"{matched['present'].sum():,} of the reference's {table['present'].sum():,} edges join two genes of the data."
-    )
-    return matched.sort_values("present", kind="stable").drop_duplicates(["source", "target"], keep="last")

@@ -12,7 +12,7 @@ from bfgrn.tasks.topology.timing import Course, Timing
 SHARE = 0.8  # of the cells, in each resample
 FEWEST_TRANSITIONS = 600
 MOST_TRANSITIONS = 3000
-MOST_PATHS = 300  # of one course; exact transport costs the cube of this
+MOST_PATHS = 300  # of one course; exact transport costs the cube of this, and `couple` must assign them
 PILOT_BINS = 40
 BINS_PER_SWITCH = 7.0
 CELL_CHANGE = 2.5  # a cell's squared change, over that of its population's mean
@@ -29,10 +29,9 @@ class Paths:
     def joined(cls, parts: list[tuple[np.ndarray, np.ndarray]]) -> "Paths":
         """From blocks of rows [s, t], each with its times [t]."""
         steps = np.arange(max(len(times) for _, times in parts))
-        padded = [(rows.take(steps, 1, mode="clip"), times.take(steps, mode="clip")) for rows, times in parts]
-        return cls(
-            np.vstack([rows for rows, _ in padded]), np.vstack([np.tile(t, (len(r), 1)) for r, t in padded])
-        )
+        rows = [rows.take(steps, 1, mode="clip") for rows, _ in parts]
+        times = [np.tile(times.take(steps, mode="clip"), (len(rows), 1)) for rows, times in parts]
+        return cls(np.vstack(rows), np.vstack(times))
 
     def starts(self, stride: int) -> tuple[np.ndarray, np.ndarray]:
         """The path and the step of each transition that spans `stride` steps."""
@@ -81,9 +80,8 @@ class PathMaker:
         # Pairing matches noise too, so only the populations' means say how far cells really move.
         means = ([self.coordinates[stage.rows].mean(axis=0) for stage in stages] for stages in self.stages)
         change = np.square(np.vstack([np.diff(course, axis=0) for course in means])).sum(axis=1).mean()
-        variance = (
-            self.coordinates[np.concatenate([course.rows for course in self.courses])].var(axis=0).sum()
-        )
+        rows = np.concatenate([course.rows for course in self.courses])
+        variance = self.coordinates[rows].var(axis=0).sum()
         return float(np.clip(1 - CELL_CHANGE * change / (2 * variance), 0.01, 0.995))
 
     def draw(self, random: np.random.Generator) -> Paths:
@@ -96,10 +94,8 @@ class PathMaker:
             count = int(np.clip(round(share * len(course.rows) / len(stages)), 2, MOST_PATHS))
             drawn = [np.resize(random.permutation(stage.rows), count) for stage in stages]
             for before, after in pairwise(drawn):
-                # Between equally many cells, the exact plan is a permutation.
-                plan = couple(self.coordinates[before], self.coordinates[after])
-                is_whole = plan.mass > 0.5 / count
-                after[plan.source[is_whole]] = after[plan.target[is_whole]]
+                # Between equally many cells, the plan is a permutation, in the order of `before`.
+                after[:] = after[couple(self.coordinates[before], self.coordinates[after]).target]
             parts.append((np.array(drawn).T, np.array([stage.times.mean() for stage in stages])))
         return Paths.joined(parts)
 
@@ -108,17 +104,15 @@ def adaptive_bins(course: Course, expression: Expression) -> list[Course]:
     """More bins the more genes switch one after another, and narrower ones where they switch fast."""
     cells = len(course.rows)
     pilot = np.array_split(course.rows, np.clip(cells // 30, 4, PILOT_BINS))
-    change = np.diff(
-        [expression.values[rows, : len(expression.genes)].mean(axis=0) for rows in pilot], axis=0
-    )
+    genes = expression.values[:, : len(expression.genes)]
+    change = np.diff([genes[rows].mean(axis=0) for rows in pilot], axis=0)
     # The change of a typical moving gene, which does not grow with the number of genes.
     speed = np.sqrt((change**4).sum(axis=1) / ((change**2).sum(axis=1) + 1e-12)) + 1e-6
     speed = np.convolve(np.pad(speed, 1, "edge"), [0.5, 0.5], "valid")
     count = int(np.clip(3 * BINS_PER_SWITCH * (speed.sum() / 3) ** 0.7, 5, max(cells // 10, 3)))
     progress = np.r_[0, np.cumsum(speed + speed.mean())]
-    places = np.interp(
-        np.linspace(0, progress[-1], count + 1)[1:-1], progress, np.linspace(0, cells, len(progress))
-    )
+    evenly = np.linspace(0, progress[-1], count + 1)[1:-1]
+    places = np.interp(evenly, progress, np.linspace(0, cells, len(progress)))
     # The last time always starts a bin if no other does, as when nearly all cells share the first.
     stages = course.cut(places.astype(int))
     return stages if len(stages) > 1 else course.cut(np.array([cells - 1]))

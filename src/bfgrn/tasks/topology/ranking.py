@@ -12,7 +12,6 @@ from bfgrn.nn.sparse_hill import sparse_path
 from bfgrn.tasks.topology.transitions import Design
 
 PENALTIES = (0.02, 0.04, 0.08, 0.15, 0.3)  # in units of √(ln regulators / transitions)
-NO_EDGES = 1e6
 COMPETITION = 1.0  # a weight is scored against its target's total weight plus this
 TIE_BREAK = 1e-3
 BLOCK = 128  # targets are independent, and this many at a time stay in the processor's cache
@@ -31,9 +30,9 @@ class Ranking(nn.Module):
         """`costs` [2, R, G] multiply the penalty of each sign, and `known` [G] is k where the decay is given."""
         super().__init__()
         self.is_given = penalty is not None
-        self.penalties = (
-            [penalty, *(step for step in PENALTIES if step > penalty)] if penalty else [*PENALTIES]
-        )
+        self.penalties = list(PENALTIES)
+        if penalty:
+            self.penalties = [penalty, *(step for step in PENALTIES if step > penalty)]
         levels = len(self.penalties)
         tensors = {
             "shares": torch.zeros(levels, *costs.shape),
@@ -56,16 +55,19 @@ class Ranking(nn.Module):
             fitted, held_out = design.regressions(targets)
             costs = self.costs.new_ones(2, design.features.shape[1], targets.stop - start)
             costs[:, :regulators], costs[:, -1] = self.costs[..., targets], 0
-            barred = costs.clone()
-            barred[:, :regulators] = NO_EDGES
             penalties, known = [unit * penalty for penalty in self.penalties], self.known[targets]
-            (alone,) = sparse_path(fitted, penalties[:1], (barred[0], barred[1]), known)
-            self.losses[0, targets] += held_out.loss(alone.weights, alone.kept)
+            plain, plain_costs = (
+                slice(regulators, None),
+                costs[:, regulators:],
+            )  # perturbations and the constant
+            (alone,) = sparse_path(
+                fitted.using(plain), penalties[:1], (plain_costs[0], plain_costs[1]), known
+            )
+            self.losses[0, targets] += held_out.using(plain).loss(alone.weights, alone.kept)
             for level, solution in enumerate(sparse_path(fitted, penalties, (costs[0], costs[1]), known)):
                 weights = solution.weights[:regulators]
-                share = (
-                    weights / (weights.abs().sum(0) + COMPETITION) + TIE_BREAK * solution.tension[:regulators]
-                )
+                share = weights / (weights.abs().sum(0) + COMPETITION)
+                share += TIE_BREAK * solution.tension[:regulators]
                 self.shares[level, :, :, targets] += torch.stack([share, -share]).relu()
                 self.votes[level, :, :, targets] += torch.stack([weights > 0, weights < 0])
                 self.losses[1 + level, targets] += held_out.loss(solution.weights, solution.kept)

@@ -1,4 +1,4 @@
-"""Choose the circuit among the strong edges, and fit it by running it through the data."""
+"""Fit a circuit with a fixed wiring by running it through the data."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,15 +9,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
-from bfgrn.data.networks import is_strong
-from bfgrn.dynamics.stepping import march
 from bfgrn.evaluation.transport import wasserstein_loss
 from bfgrn.nn.hill_circuit import WEIGHT_UNIT, Field, HillCircuit
 from bfgrn.tasks.topology.data import NetworkData
 from bfgrn.tasks.topology.experiments import Experiment
 from bfgrn.tasks.topology.fates import Ending, balance_fates
+from bfgrn.tasks.topology.stepping import advance
 
-MOST_REGULATORS = 5  # of one gene
 STEPS_IN_ALL = 30  # solver steps over a whole experiment. No decay may be faster than one a step
 WINDOW = 4  # the steps of a path that the solver runs through unaided
 WINDOWS = 256  # in a batch
@@ -32,30 +30,6 @@ REST_WEIGHT = 0.5
 SPARSITY = 1e-4
 SMALLEST_WEIGHT = 0.1  # an edge that the fit has all but removed is dropped
 SETTLED = 0.15
-
-
-def choose_circuit(
-    edges: pd.DataFrame, genes: list[str], around: np.ndarray, size: int
-) -> tuple[list[str], pd.DataFrame]:
-    """The circuit's genes, and the strong edges into them from one another and from inputs."""
-    strong = edges[is_strong(edges)].groupby("target").head(MOST_REGULATORS)
-    among = strong[strong["source"].isin(genes)]
-    chosen = {genes[at] for at in around} or (set(genes) if len(genes) <= size else {edges["target"].iloc[0]})
-    while len(chosen) < size:
-        is_in = among[["source", "target"]].isin(chosen)
-        joining = among[is_in["source"] != is_in["target"]]
-        if joining.empty and not len(around):
-            joining = among[~is_in["target"]]
-        if joining.empty:
-            break
-        # The neighbours of the named genes come first; after them, the best edge that leads outwards.
-        is_near = joining[["source", "target"]].isin([genes[at] for at in around]).any(axis=1)
-        best = joining.iloc[is_near.argmax()]
-        chosen.add(best["source"] if best["target"] in chosen else best["target"])
-    is_inside = strong["target"].isin(chosen) & (
-        strong["source"].isin(chosen) | ~strong["source"].isin(genes)
-    )
-    return [gene for gene in genes if gene in chosen], strong[is_inside]
 
 
 @dataclass
@@ -79,9 +53,8 @@ class Refit:
         self.is_alive = torch.tensor(~expression.is_knocked[:, own])
         self.counts = torch.tensor(expression.is_measured[:, own]) & self.is_alive
         signs = torch.zeros(len(names), len(genes))
-        signs[names.get_indexer(edges["source"]), names.get_indexer(edges["target"])] = torch.tensor(
-            edges["sign"].to_numpy()
-        ).float()
+        sources, targets = names.get_indexer(edges["source"]), names.get_indexer(edges["target"])
+        signs[sources, targets] = torch.tensor(edges["sign"].to_numpy()).float()
 
         known = torch.tensor(data.knowledge.decay[own]).float()
         longest = max(np.ptp(experiment.times) for experiment in experiments)
@@ -93,9 +66,7 @@ class Refit:
         self.perturbation = torch.tensor(expression.perturbation)
         self.paths = data.paths.draw(data.random)
         groups = [rows for rows in (self.paths.waiting(expression), *data.timing.resting) if len(rows)]
-        self.resting = torch.tensor(
-            np.array([np.resize(data.random.permutation(rows), CELLS) for rows in groups])
-        )
+        self.resting = torch.tensor(np.array([self._sample(rows) for rows in groups]))
 
     @torch.enable_grad()
     def fit(self, steps: int) -> FittedCircuit:
@@ -113,6 +84,9 @@ class Refit:
             attempts.append((ratio, fitted))
         return min(attempts, key=lambda attempt: attempt[0])[1]
 
+    def _sample(self, rows: np.ndarray) -> np.ndarray:
+        return np.resize(self.data.random.permutation(rows), CELLS)
+
     def _endings(self) -> list[Ending]:
         """Of the largest experiments."""
         calm = (experiment.unperturbed(self.data.expression) for experiment in self.experiments)
@@ -121,18 +95,19 @@ class Refit:
         return [Ending.of(one, self.values, self.is_alive, self.data.random) for one in largest]
 
     def _descend(self, loss_of: Callable[[Field, float], Tensor], steps: int, rate: float) -> FittedCircuit:
-        optimiser = torch.optim.Adam([*self.circuit.parameters(), self.offsets], betas=(0.8, 0.95))
+        optimiser = torch.optim.Adam(
+            [*self.circuit.parameters(), self.offsets], betas=(0.8, 0.95), fused=True
+        )
         losses = []
         for step in range(steps):
             optimiser.param_groups[0]["lr"] = rate * min(1, 1.5 * (1 - step / steps))
             field = self.circuit()
-            loss = loss_of(field, step / steps) + (
-                REST_WEIGHT * self._rest_loss(field) if len(self.resting) else 0
-            )
+            loss = loss_of(field, step / steps)
+            if len(self.resting):
+                loss = loss + REST_WEIGHT * self._rest_loss(field)
+            size = self.circuit.strength.sum() + self.offsets.abs().sum()
             optimiser.zero_grad()
-            (
-                loss + SPARSITY * (self.circuit.strength.sum() + self.offsets.abs().sum()) / self.count
-            ).backward()
+            (loss + SPARSITY * size / self.count).backward()
             torch.nn.utils.clip_grad_norm_(self.circuit.parameters(), 1.0)
             optimiser.step()
             self.circuit.constrain()
@@ -151,7 +126,7 @@ class Refit:
         drive = field.drive(self.values[after, self.count :]) + offsets
         # A gene that would relax within one step is as good as settled, so its speed is capped for stability.
         speed = (gaps[:, None] * field.decay).clamp(max=1.5 * steps) * self.is_alive[after]
-        return march(field, [0.0, 1.0], [steps], state, drive, speed)[-1]
+        return advance(field, state, drive, speed, steps)
 
     def _rest_loss(self, field: Field) -> Tensor:
         """How far the mean of each group of resting rows is from standing still."""
@@ -164,33 +139,28 @@ class Refit:
         stride, paths = self.data.resolution.stride, self.paths
         path, step = paths.starts(stride)
         drawn = self.data.random.permutation(len(path))[:WINDOWS]
-        places = (
-            path[drawn, None],
-            np.minimum(step[drawn, None] + stride * np.arange(WINDOW + 1), paths.rows.shape[1] - 1),
-        )
+        last = paths.rows.shape[1] - 1
+        places = path[drawn, None], np.minimum(step[drawn, None] + stride * np.arange(WINDOW + 1), last)
         rows, gaps = torch.tensor(paths.rows[places].T), torch.tensor(np.diff(paths.times[places]).T).float()
         steps = int(np.clip(round(self.fastest * self.data.resolution.gap), 1, 3))
         state, states = self.values[rows[0], : self.count], []
         for before, after, gap in zip(rows, rows[1:], gaps, strict=False):
             states.append(state := self._advance(field, state, before, after, gap, steps))
         counts = self.counts[rows[1:]] & (gaps > 0)[..., None]
-        errors = huber_loss(
-            torch.stack(states), self.values[rows[1:], : self.count], reduction="none", delta=0.3
-        )
+        measured = self.values[rows[1:], : self.count]
+        errors = huber_loss(torch.stack(states), measured, reduction="none", delta=0.3)
         return 2 * errors[counts].mean()
 
     def _population_loss(self, field: Field, progress: float) -> Tensor:
         """The squared W2 at each stage, of cells that start at the first."""
-        random = self.data.random
-        experiment = self.experiments[random.integers(len(self.experiments))]
-        drawn = [torch.tensor(np.resize(random.permutation(rows), CELLS)) for rows in experiment.stages]
+        experiment = self.experiments[self.data.random.integers(len(self.experiments))]
+        drawn = [torch.tensor(self._sample(rows)) for rows in experiment.stages]
         state, distances = self.values[drawn[0], : self.count], []
         for before, after, gap in zip(drawn, drawn[1:], np.diff(experiment.times), strict=False):
             # Fading noise tips cells to both sides of a fork. Without it they settle halfway between the fates.
             size = NOISE * (1 - progress) * (state.detach().abs() + 0.02).sqrt()
             state = state + size * torch.randn_like(state)
-            state = self._advance(
-                field, state, before, after, torch.full((1,), gap), max(1, round(self.fastest * gap))
-            )
+            steps = max(1, round(self.fastest * gap))
+            state = self._advance(field, state, before, after, torch.full((1,), gap), steps)
             distances.append(wasserstein_loss(state, self.values[after, : self.count]))
         return torch.lerp(torch.stack(distances).mean(), distances[-1], END_WEIGHT) / self.count

@@ -41,11 +41,8 @@ def replay(
     names = pd.Index(expression.names)
     genes, inputs = names.get_indexer(system.genes), names.get_indexer(system.inputs)
     is_dosed = expression.is_knocked[:, genes].any(axis=0)
-    system = (
-        system.replace(dosed=tuple(np.array(system.genes, dtype=object)[is_dosed]))
-        if is_dosed.any()
-        else system
-    )
+    if is_dosed.any():
+        system = system.replace(dosed=tuple(np.array(system.genes, dtype=object)[is_dosed]))
     calm = [part for experiment in experiments if len((part := experiment.unperturbed(expression)).times) > 1]
     calm = calm or experiments
     most = MOST_TRACKS if len(calm[0].stages[0]) == 1 else MOST_POPULATIONS
@@ -54,9 +51,8 @@ def replay(
     firsts = [subsample(experiment.stages[0], MOST_CELLS, random) for experiment in calm]
     owner = np.repeat(np.arange(len(calm)), [len(rows) for rows in firsts])
     lasts = np.array([experiment.stages[-1][0] for experiment in calm])[owner]
-    conditions = np.hstack(
-        [expression.in_data_units(lasts, inputs), ~expression.is_knocked[lasts][:, genes[is_dosed]]]
-    )
+    doses = ~expression.is_knocked[np.ix_(lasts, genes[is_dosed])]
+    conditions = np.hstack([expression.in_data_units(lasts, inputs), doses])
     steps = np.arange(max(len(experiment.times) for experiment in calm))
     times = np.array([(e.times - e.times[0]).take(steps, mode="clip") for e in calm])[owner]
     start = expression.in_data_units(np.concatenate(firsts), genes)

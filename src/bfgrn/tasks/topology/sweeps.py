@@ -9,7 +9,7 @@ from bfgrn.messages import listed
 from bfgrn.report.networks import draw_network
 from bfgrn.report.result import Result
 from bfgrn.tasks.sweeps import EDGES_FILE, edge_files, pooled_edges, read_edge_files
-from bfgrn.tasks.topology.export import arrows
+from bfgrn.tasks.topology.graphs import arrows
 
 SHORTLIST = 10
 

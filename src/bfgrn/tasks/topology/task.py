@@ -14,15 +14,16 @@ from bfgrn.dynamics.system_file import system_from
 from bfgrn.messages import BfgrnError, note
 from bfgrn.report.result import Result
 from bfgrn.settings import Settings, plain
-from bfgrn.tasks.base import Task
+from bfgrn.tasks.circuit import EquationTask
 from bfgrn.tasks.sweeps import summarise_apart
 from bfgrn.tasks.topology.data import NetworkData
 from bfgrn.tasks.topology.experiments import gather_experiments
 from bfgrn.tasks.topology.export import check_names, system_entries, system_text
 from bfgrn.tasks.topology.prediction import predict_cells
 from bfgrn.tasks.topology.ranking import Ranking
-from bfgrn.tasks.topology.refit import Refit, choose_circuit
+from bfgrn.tasks.topology.refit import Refit
 from bfgrn.tasks.topology.replay import replay, score_replays
+from bfgrn.tasks.topology.selection import choose_circuit
 from bfgrn.tasks.topology.sweeps import stable_edges
 from bfgrn.tasks.topology.transitions import Design
 from bfgrn.tasks.topology.verdict import judge_circuit, judge_network
@@ -32,7 +33,7 @@ KEPT_EDGES = 20_000  # a ranking of at most this many pairs travels inside the s
 KEPT_STARTS = 256
 
 
-class TopologyTask(Task):
+class TopologyTask(EquationTask):
     resumable = False
     headline_metrics = ("auprc", "auroc", "held_out_gain", "circuit_explained")
 
@@ -60,13 +61,8 @@ class TopologyTask(Task):
             check_names(data.expression.names)
         unit = "" if settings.task.root else time_unit(adata, settings.data)
         scale = {"transform": data.transform.method} | ({"time_unit": unit} if unit else {})
-        return data, plain(
-            {
-                "transform": data.transform.to_dict(),
-                "scale": scale,
-                "pairs": data.knowledge.is_candidate.sum(),
-            }
-        )
+        pairs = data.knowledge.is_candidate.sum()
+        return data, plain({"transform": data.transform.to_dict(), "scale": scale, "pairs": pairs})
 
     @classmethod
     def summarise_sweep(cls, jobs: pd.DataFrame) -> Result:
@@ -89,9 +85,8 @@ class TopologyTask(Task):
     def evaluate(self, data: NetworkData) -> Result:
         knowledge, names = data.knowledge, data.expression.names
         sources = [names[at] for at in knowledge.regulators]
-        edges = self.ranking.table(
-            sources, data.expression.genes, knowledge.is_candidate, knowledge.prior.max(axis=0)
-        )
+        in_prior = knowledge.prior.max(axis=0)
+        edges = self.ranking.table(sources, data.expression.genes, knowledge.is_candidate, in_prior)
         result = judge_network(data, self.ranking, edges)
         del self.ranking
         if self.settings.task.circuit:
@@ -100,9 +95,8 @@ class TopologyTask(Task):
 
     def _add_circuit(self, result: Result, data: NetworkData, edges: pd.DataFrame) -> None:
         expression, experiments = data.expression, gather_experiments(data.timing)
-        genes, wiring = choose_circuit(
-            edges, expression.genes, data.knowledge.around, self.settings.task.circuit_size
-        )
+        size = self.settings.task.circuit_size
+        genes, wiring = choose_circuit(edges, expression.genes, data.knowledge.around, size)
         if len(genes) < len(expression.genes):
             note(
                 f"The circuit holds {len(genes)} of the {len(expression.genes):,} genes; "
@@ -115,10 +109,8 @@ class TopologyTask(Task):
         judge_circuit(result, data, genes, replays, metrics | {"converged": fitted.converged})
         result.texts["system.yaml"] = system_text(entries, data.timing.kind == "pseudotime")
 
-        start, inputs = (
-            np.vstack([one.simulated[:, 0] for one in replays]),
-            np.vstack([one.inputs for one in replays]),
-        )
+        start = np.vstack([one.simulated[:, 0] for one in replays])
+        inputs = np.vstack([one.inputs for one in replays])
         kept = np.sort(data.random.permutation(len(start))[:KEPT_STARTS])
         conditions = {
             "system": entries,
@@ -138,6 +130,6 @@ class TopologyTask(Task):
         start, inputs = (np.array(stored[key], dtype=float)[:, None] for key in ("start", "inputs"))
         return Circuit(system, start, inputs, tuple(stored["period"]), np.array(stored["gene_scale"]))
 
-    def apply_to(self, adata: AnnData | None, settings: Settings) -> Result:
+    def predict(self, circuit: Circuit, adata: AnnData | None, settings: Settings) -> Result:
         with names_may_repeat():
-            return predict_cells(self.fitted_circuit(), self.blueprint["transform"], adata, settings)
+            return predict_cells(circuit, self.blueprint["transform"]["genes"], adata, settings)

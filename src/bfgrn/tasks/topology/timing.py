@@ -83,25 +83,31 @@ def arrange(adata: AnnData, times: np.ndarray, inputs: pd.DataFrame, settings: S
     kind = _kind(design.assign(experiment=experiment).dropna(), times.shape[1], settings)
     if kind == "tracks":
         _refuse_empty_keys(adata, design)
+    if kind == "pseudotime" and inputs.shape[1]:
+        is_split = design["time"].groupby(experiment).transform(_are_side_by_side, dose := _doses(inputs))
+        experiment = design.groupby([experiment, dose * is_split]).ngroup().to_numpy()
 
     # Ties in time are ordered by the values, so that the order of the rows changes nothing.
     tiebreak = np.nan_to_num(adata.to_df().to_numpy(float)) @ np.sqrt(np.arange(2, adata.n_vars + 2))
     courses: list[Course] = []
-    resting = []
+    resting, fewest = [], FEWEST_BRANCH_CELLS if kind == "pseudotime" else 2
     for members in pd.Series(experiment).groupby(experiment).indices.values():
-        found = [
-            Course(rows, column[rows], len(courses))
-            for column in times.T
-            for on in [members[~np.isnan(column[members])]]
-            for rows in [on[np.lexsort([tiebreak[on], column[on]])]]
-            if len(rows) >= (FEWEST_BRANCH_CELLS if kind == "pseudotime" else 2) and np.ptp(column[rows]) > 0
-        ]
+        ordered = members[np.argsort(tiebreak[members], kind="stable")]
+        branches = (_in_order(ordered, column, len(courses)) for column in times.T)
+        found = [one for one in branches if len(one.rows) >= fewest and np.ptp(one.times) > 0]
         courses += found if kind != "snapshots" else [part for one in found for part in _by_dose(one, inputs)]
         if not found and keys.KNOCKOUT in adata.obs:
-            resting.append(members[np.argsort(tiebreak[members])])
+            resting.append(ordered)
     timing = Timing(kind, courses, resting)
     _describe(timing, adata.n_obs)
     return timing
+
+
+def _in_order(rows: np.ndarray, times: np.ndarray, experiment: int) -> Course:
+    """Those of `rows` that have one of `times` [n]."""
+    rows = rows[~np.isnan(times[rows])]
+    rows = rows[np.argsort(times[rows], kind="stable")]
+    return Course(rows, times[rows], experiment)
 
 
 def _kind(design: pd.DataFrame, branches: int, settings: Settings) -> str:
@@ -151,13 +157,25 @@ def _refuse_empty_keys(adata: AnnData, design: pd.DataFrame) -> None:
             )
 
 
+def _doses(inputs: pd.DataFrame) -> np.ndarray:
+    """A number for each row's levels of the inputs."""
+    return inputs.groupby(list(inputs)).ngroup().to_numpy() if inputs.shape[1] else np.zeros(len(inputs), int)
+
+
+def _are_side_by_side(times: pd.Series, dose: np.ndarray) -> bool:
+    """Whether an experiment's cells, at `times`, share a stretch of pseudotime under different doses [n].
+
+    Doses that follow one another are instead one stimulus, which changes in the course of one experiment.
+    """
+    by_dose = times.groupby(dose[times.index])
+    middles = by_dose.quantile(np.array([0.25, 0.75])).unstack()[by_dose.count() >= FEWEST_BRANCH_CELLS]
+    early, late = middles.sort_values(0.25).to_numpy().T
+    return bool((early[1:] < late[:-1]).any())
+
+
 def _by_dose(course: Course, inputs: pd.DataFrame) -> list[Course]:
     """Cells that share a time but not a dose are separate experiments. Untreated first cells start each."""
-    dose = (
-        inputs.iloc[course.rows].groupby(list(inputs)).ngroup().to_numpy()
-        if inputs.shape[1]
-        else 0 * course.rows
-    )
+    dose = _doses(inputs.iloc[course.rows])
     is_first = course.times == course.times[0]
     if pd.Series(dose).groupby(course.times).nunique().max() == 1:
         return [course]
@@ -168,10 +186,8 @@ def _by_dose(course: Course, inputs: pd.DataFrame) -> list[Course]:
         )
     shared = is_first & (len(set(dose[is_first])) == 1)
     members = [shared | (dose == level) for level in np.unique(dose[~is_first])]
-    return [
-        Course(course.rows[mask], course.times[mask], course.experiment + index)
-        for index, mask in enumerate(mask for mask in members if np.ptp(course.times[mask]) > 0)
-    ]
+    parts = (Course(course.rows[mask], course.times[mask], course.experiment) for mask in members)
+    return [part for part in parts if np.ptp(part.times) > 0]
 
 
 def _describe(timing: Timing, count: int) -> None:

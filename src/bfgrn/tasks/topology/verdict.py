@@ -7,14 +7,14 @@ import pandas as pd
 from scipy import stats
 
 from bfgrn.data.networks import is_strong
-from bfgrn.evaluation import networks
 from bfgrn.messages import listed
-from bfgrn.report.networks import draw_network, draw_precision, draw_replays
+from bfgrn.report.networks import draw_network, draw_replays
 from bfgrn.report.result import Result
 from bfgrn.tasks.topology.data import NetworkData
-from bfgrn.tasks.topology.export import arrows, graphml
+from bfgrn.tasks.topology.graphs import arrows, graphml
 from bfgrn.tasks.topology.knowledge import prior_origin
 from bfgrn.tasks.topology.ranking import Ranking
+from bfgrn.tasks.topology.reference import score_ranking
 from bfgrn.tasks.topology.replay import LARGEST_RATIO, LEAST_EXPLAINED, Replay
 
 LEAST_GAIN = 0.02
@@ -52,8 +52,8 @@ def judge_network(data: NetworkData, ranking: Ranking, edges: pd.DataFrame) -> R
         )
     if origin := prior_origin(data.settings):
         result.verdict.append(origin)
-    if data.knowledge.reference is not None:
-        _score_against_reference(result, data, networks.label_pairs(edges, data.knowledge.reference))
+    if data.reference is not None:
+        score_ranking(result, data.reference, data.expression)
     if not _changes_with_time(data):
         _doubt(
             result,
@@ -95,9 +95,8 @@ def judge_circuit(
             "The circuit's fit was still improving when it ended. Raise model.circuit_steps."
         )
     if not metrics["fits_data"] and result.trusted:
-        needs = f"explain {LEAST_EXPLAINED:.0%} of the change" + (
-            "" if are_tracks else f" and end within {LARGEST_RATIO:g} times the halves' distance"
-        )
+        needs = f"explain {LEAST_EXPLAINED:.0%} of the change"
+        needs += "" if are_tracks else f" and end within {LARGEST_RATIO:g} times the halves' distance"
         _doubt(
             result,
             f"The circuit does not reproduce the data (it should {needs}). Use the ranking, but not system.yaml.",
@@ -129,41 +128,3 @@ def _changes_with_time(data: NetworkData) -> bool:
         freedom += len(stages) - 1, len(course.rows) - len(stages)
     chance = stats.f.sf(between / freedom[0] / (within / max(freedom[1], 1)), freedom[0], max(freedom[1], 1))
     return bool(chance.min() * len(chance) < 0.001)
-
-
-def _score_against_reference(result: Result, data: NetworkData, pairs: pd.DataFrame) -> None:
-    expression = data.expression
-    others = networks.plain_rankings(
-        pairs, expression.values * expression.span.astype(np.float32), expression.names
-    )
-    table = networks.compare_rankings(pairs, others)
-    if table.empty:
-        result.verdict.append(
-            "The reference cannot score this ranking: it holds all of the candidate pairs, or none."
-        )
-        return
-    result.tables["reference_scores.csv"] = table
-    rankings = {"bfgrn": pairs["score"].to_numpy(), **others}
-    result.figures["Precision and recall against the reference"] = partial(
-        draw_precision, pairs["present"].to_numpy(), rankings
-    )
-    sentences = []
-    for subset, rows in table.set_index("ranking").groupby("pairs"):
-        own, suffix = rows.loc["bfgrn"], "" if subset == "all" else f"_{subset}"
-        for name, row in rows.iterrows():
-            prefix = "" if name == "bfgrn" else f"{name}_"
-            result.metrics |= {f"{prefix}{measure}{suffix}": row[measure] for measure in networks.MEASURES}
-        scatter = networks.auroc_scatter(own["true_edges"], own["scored"] - own["true_edges"])
-        rivals = rows.drop("bfgrn")
-        beaten_by = rivals.index[rivals["auprc"] >= own["auprc"]]
-        sentences.append(
-            f"Against the reference{' outside the prior' if suffix else ''} ({own['true_edges']:,} edges among "
-            f"{own['scored']:,} pairs): AUPRC {own['auprc']:.3f} "
-            f"({listed(f'{name} {value:.3f}' for name, value in rivals['auprc'].items())}), AUROC {own['auroc']:.3f} "
-            f"(chance 0.5 ± {scatter:.3f}), early precision {own['early_precision']:.2f}."
-            + (f" It does not beat the ranking by {listed(beaten_by)}." if len(beaten_by) else "")
-        )
-    result.verdict[1:1] = sentences
-    signed = pairs[pairs["present"] & (pairs["true_sign"].abs() == 1)]
-    if len(signed) and (signed["true_sign"] < 0).any():
-        result.metrics["sign_accuracy"] = (signed["sign"] == signed["true_sign"]).mean()

@@ -9,8 +9,9 @@ import torch
 from anndata import AnnData
 from torch import Tensor
 
+from bfgrn.dynamics.circuit import Circuit
 from bfgrn.dynamics.simulation import simulate
-from bfgrn.dynamics.system_file import adjust, load_system
+from bfgrn.dynamics.system_file import load_system
 from bfgrn.evaluation.intervals import parameter_draws
 from bfgrn.report.result import Result
 from bfgrn.settings import Settings, plain
@@ -71,11 +72,8 @@ class TrajectoryTask(CircuitTask):
         self.draws = torch.tensor(parameter_draws(course.space, solution.z, estimates[0].covariance.shared))
         return judge(data, network, estimates, self.settings.task.polish)
 
-    def apply_to(self, adata: AnnData | None, settings: Settings) -> Result:
-        circuit, labels = self.fitted_circuit(), pd.DataFrame(self.blueprint["labels"])
-        origins, system = (
-            np.array(self.blueprint["origins"]),
-            adjust(circuit.system, settings.parameters).replace(infer=()),
-        )
+    def predict(self, circuit: Circuit, adata: AnnData | None, settings: Settings) -> Result:
+        labels, origins = pd.DataFrame(self.blueprint["labels"]), np.array(self.blueprint["origins"])
+        system = circuit.system.replace(infer=())
         fitted = FittedSeries(system, labels, origins, circuit.start, circuit.inputs, circuit.scale)
-        return predict_courses(fitted, None if adata is None else self.transformed(adata), settings)
+        return predict_courses(fitted, adata, settings)
