@@ -35,9 +35,8 @@ class Novelty(nn.Module):
         _, singular, directions = torch.linalg.svd(self.standardise(rows), full_matrices=False)
         count, variances = len(self.components), singular.square() / len(rows)
         self.components = directions[:count]
-        self.variances = (
-            torch.cat([variances[:count], variances[count:].sum()[None] / (rows.shape[1] - count)]) + 1e-6
-        )
+        rest = variances[count:].sum() / (rows.shape[1] - count)
+        self.variances = torch.cat([variances[:count], rest[None]]) + 1e-6
 
     def calibrate(self, fresh: Tensor) -> None:
         """Set the threshold on rows that are like the training rows but not among them."""

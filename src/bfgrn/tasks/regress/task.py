@@ -13,15 +13,16 @@ from torch import Tensor, nn
 from bfgrn import keys
 from bfgrn.data.writing import as_table
 from bfgrn.dynamics.simulation import simulate
-from bfgrn.dynamics.system import System
-from bfgrn.dynamics.system_file import load_system, system_from
+from bfgrn.dynamics.system_file import system_from
 from bfgrn.messages import BfgrnError
 from bfgrn.nn.novelty import Novelty
 from bfgrn.report.regression import draw_recovery
 from bfgrn.report.result import Result
 from bfgrn.settings import Settings, plain
 from bfgrn.tasks.base import Task
-from bfgrn.tasks.regress.data import Layout, RegressionData, parameter_ranges
+from bfgrn.tasks.full_batch import as_tensors
+from bfgrn.tasks.regress.data import Layout, RegressionData, Simulations
+from bfgrn.tasks.regress.ranges import system_and_ranges
 from bfgrn.tasks.trajectory.data import tracks_of
 
 CALIBRATION_SIMULATIONS = 500
@@ -41,9 +42,8 @@ class RegressTask(Task):
         model, self.names = settings.model, list(blueprint["ranges"])
         sizes = pairwise([blueprint["width"], *[model.width] * model.depth])
         hidden = [layer for size in sizes for layer in (nn.Linear(*size), nn.ReLU())]
-        self.network = nn.Sequential(
-            nn.Dropout(model.dropout), *hidden, nn.Linear(model.width, len(self.names))
-        )
+        # Training drops inputs by itself. Saved models count the layers from 1.
+        self.network = nn.Sequential(nn.Identity(), *hidden, nn.Linear(model.width, len(self.names)))
         self.novelty = Novelty(blueprint["width"], settings.task.simulations)
         for name, ends in zip(("low", "high"), zip(*blueprint["ranges"].values(), strict=True), strict=True):
             self.register_buffer(name, torch.tensor(ends).float(), persistent=False)
@@ -51,29 +51,22 @@ class RegressTask(Task):
 
     @classmethod
     def simulate(cls, settings: Settings) -> AnnData:
-        system, ranges = _system_and_ranges(settings, may_read_values=True)
+        system, ranges = system_and_ranges(settings, may_read_values=True)
         settings.task.ranges = ranges
         middles = {name: sum(span) / 2 for name, span in ranges.items()}
-        return simulate(
-            system.replace(parameters=middles | system.parameters), settings.simulation, settings.seed
-        )
+        system = system.replace(parameters=middles | system.parameters)
+        return simulate(system, settings.simulation, settings.seed)
 
     @classmethod
     def prepare(cls, adata: AnnData, settings: Settings) -> tuple[RegressionData, dict[str, Any]]:
-        system, ranges = _system_and_ranges(settings, may_read_values=False)
+        system, ranges = system_and_ranges(settings, may_read_values=False)
         data = RegressionData(adata, system, ranges, settings)
-        return data, plain(
-            {
-                "system": system.blinded().to_dict(),
-                "ranges": ranges,
-                "layout": data.layout,
-                "width": data.width,
-            }
-        )
+        blueprint = {"system": system.blinded().to_dict(), "ranges": ranges}
+        return data, plain(blueprint | {"layout": data.layout, "width": data.width})
 
     def initialise(self, data: RegressionData) -> None:
-        data.simulate_training_set()
-        self.novelty.fit(torch.tensor(data.features).float())
+        data.problem = data.drawn(self.settings.task.simulations, stream=1)
+        self.novelty.fit(torch.from_numpy(data.problem.features))
 
     def forward(self, features: Tensor) -> Tensor:
         """[N, P] from [N, F]. Inside, both are scaled, so that units do not matter."""
@@ -81,45 +74,41 @@ class RegressTask(Task):
 
     def configure_optimizers(self) -> Any:
         optimiser = torch.optim.Adam(self.parameters(), self.settings.model.learning_rate, fused=True)
-        return [optimiser], [
-            torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, self.settings.trainer.max_epochs or 1)
-        ]
-
-    def training_step(self, batch: tuple[Tensor, Tensor], index: int) -> None:
-        loss, optimiser = (
-            ((self(batch[0]) - batch[1]) / (self.high - self.low)).abs().mean(),
-            self.trainer.optimizers[0],
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(
+            optimiser, self.settings.trainer.max_epochs or 1
         )
-        optimiser.zero_grad()
-        self.manual_backward(loss)
-        optimiser.step()
-        self.track(loss=loss)
+        return [optimiser], [schedule]
 
-    def on_train_epoch_end(self) -> None:
+    def training_step(self, simulations: Simulations, index: int) -> None:
+        """A whole epoch, since an update of so small a network takes less time than Lightning's hooks around it."""
+        model, optimiser = self.settings.model, self.trainer.optimizers[0]
+        order = torch.randperm(len(simulations.features), device=self.device)
+        features = self.novelty.standardise(simulations.features[order])
+        features *= torch.rand_like(features).ge_(model.dropout).div_(1 - model.dropout)
+        targets = (simulations.parameters[order] - self.low) / (self.high - self.low) - 0.5
+        for inputs, wanted in zip(
+            features.split(model.batch_size), targets.split(model.batch_size), strict=True
+        ):
+            loss = nn.functional.l1_loss(self.network(inputs), wanted)
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            self.track(loss=loss)
         self.lr_scheduler_step(self.trainer.lr_scheduler_configs[0].scheduler, None)
 
     @torch.no_grad()
     def evaluate(self, data: RegressionData) -> Result:
-        features, parameters = (
-            torch.tensor(part).float() for part in data.drawn(CALIBRATION_SIMULATIONS, stream=2)
-        )
-        self.margin = (self(features) - parameters).abs().quantile(0.95, dim=0)
-        self.novelty.calibrate(features)
+        fresh = as_tensors(data.drawn(CALIBRATION_SIMULATIONS, stream=2), self.device)
+        self.margin = (self(fresh.features) - fresh.parameters).abs().quantile(0.95, dim=0)
+        self.novelty.calibrate(fresh.features)
 
-        tests, truth, varied = data.test_set()
+        tests, parameters, varied = data.test_set()
         estimates, is_flagged = self._estimate(tests)
-        rows = np.arange(len(varied))
-        table = pd.DataFrame(
-            {
-                "name": np.array(self.names)[varied],
-                "truth": truth[rows, varied],
-                "estimate": estimates[rows, varied],
-            }
-        )
-        table = table.assign(
-            inside=table["truth"].between(data.low[varied], data.high[varied]), flagged=is_flagged
-        )
-        errors = (table["estimate"] - table["truth"]).abs() / (data.high - data.low)[varied]
+        truth, estimate = (values[np.arange(len(varied)), varied] for values in (parameters, estimates))
+        table = pd.DataFrame({"name": np.array(self.names)[varied], "truth": truth, "estimate": estimate})
+        table["inside"] = table["truth"].between(data.low[varied], data.high[varied])
+        table["flagged"] = is_flagged
+        errors = np.abs(estimate - truth) / (data.high - data.low)[varied]
         result = self.apply_to(data.adata, self.settings)
         for side, chosen in (("inside", table["inside"]), ("outside", ~table["inside"])):
             if chosen.any():
@@ -146,10 +135,8 @@ class RegressTask(Task):
 
         # Series that share their parameters are pooled; flagged ones only if there are no others.
         is_sound = not is_flagged.all()
-        estimate, margin = (
-            np.median(estimates[~is_flagged] if is_sound else estimates, axis=0),
-            self.margin.numpy(),
-        )
+        estimate = np.median(estimates[~is_flagged] if is_sound else estimates, axis=0)
+        margin = self.margin.numpy()
         table = pd.DataFrame(
             {"name": self.names, "estimate": estimate, "low": estimate - margin, "high": estimate + margin}
         )
@@ -163,12 +150,9 @@ class RegressTask(Task):
             else f"All {len(obs)} series resemble the training simulations. The estimates hold only inside task.ranges."
         )
         tables = {"parameters.csv": table, "series.csv": as_table(by_series)}
+        metrics = {"unfamiliar": is_flagged.mean()}
         return Result(
-            [verdict],
-            not is_flagged.any(),
-            {"unfamiliar": is_flagged.mean()},
-            tables,
-            arrays={"predictions.h5ad": by_series},
+            [verdict], not is_flagged.any(), metrics, tables, arrays={"predictions.h5ad": by_series}
         )
 
     def _estimate(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -176,12 +160,3 @@ class RegressTask(Task):
         estimates = self(values)
         is_beyond = ((estimates < self.low - self.margin) | (estimates > self.high + self.margin)).any(1)
         return estimates.double().numpy(), (self.novelty.is_unfamiliar(values) | is_beyond).numpy()
-
-
-def _system_and_ranges(
-    settings: Settings, may_read_values: bool
-) -> tuple[System, dict[str, tuple[float, float]]]:
-    """The system with the parameters to learn as its `infer`. Only without data may their values set the ranges."""
-    system = load_system(settings)
-    ranges = parameter_ranges(system, settings, may_read_values)
-    return system.replace(infer=tuple(ranges)), ranges
