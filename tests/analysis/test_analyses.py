@@ -84,6 +84,23 @@ def test_cells_differentiate_only_if_they_communicate():
     assert sizes.groupby("communication")["stable"].agg(list).to_dict() == {False: [1, 1], True: [1, 2]}
 
 
+def test_lone_cells_combine_their_states_as_a_search_finds_them():
+    # The toggle has no signal, so communication changes nothing.
+    sizes = bfgrn.analyze(
+        "toggle", {"name": "bifurcation", "parameter": "cells", "range": [1, 3]}
+    ).tissue_sizes
+    for _, rows in sizes.groupby("communication"):
+        assert list(rows["states"]) == [3, 9, 27] and list(rows["stable"]) == [2, 4, 8]
+
+
+def test_a_knocked_out_gene_rests_at_zero(system_file):
+    system = system_file("equations: {x: 2 * y, y: 3 + neighbors(x) - 4 * y}\ntissue: {cells: 2}")
+    (state,) = bfgrn.analyze(
+        system, "steady_states", simulation={"knockout": ["x"]}
+    ).steady_states.itertuples()
+    assert state.stable and (state.x_0, state.y_1) == pytest.approx((0, 0.75))
+
+
 @pytest.mark.parametrize("dose", [0, 0.3, 2])
 def test_a_dose_multiplies_production(system_file, dose):
     system = system_file("equations: {x: 0.5 * (4 - x), y: 3 * x - y, z: 1 - z}")
@@ -118,6 +135,25 @@ def test_design_finds_the_time_constant(system_file):
     assert (first["gene"], first["time"]) == ("x", 10)
     assert first["d"] == pytest.approx(noise * np.e, rel=1e-3)
     assert list(result.design_genes["genes"][:2]) == ["x", "idle"]
+
+
+def test_each_pick_of_a_design_is_the_best_by_the_closed_form(system_file):
+    system = system_file(
+        "equations: {x: k - d * x}\nparameters: {k: 2, d: 0.5}\ninfer: [k, d]\ninitial: {x: 0}"
+    )
+    plan = bfgrn.analyze(system, {"name": "design", "picks": 4}, simulation={"end": 10, "points": 11}).design
+    t = np.arange(11)
+    x = 4 * (1 - np.exp(-t / 2))
+    slopes = np.column_stack([x, 2 * t * np.exp(-t / 2) - x]) / (0.1 * np.sqrt(np.mean(x**2)))
+    known, left = np.eye(2) / 100, list(t[1:])
+    for row in plan.itertuples():
+        errors = {
+            k: np.sqrt(np.linalg.inv(known + np.outer(slopes[k], slopes[k])).diagonal()).mean() for k in left
+        }
+        best = min(errors, key=errors.get)
+        assert (row.time, row.mean_error) == pytest.approx((best, errors[best]), rel=1e-3)
+        known = known + np.outer(slopes[best], slopes[best])
+        left.remove(best)
 
 
 @pytest.mark.parametrize(

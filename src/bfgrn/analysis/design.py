@@ -31,18 +31,16 @@ def analyze(circuit: Circuit, settings: Settings) -> Result:
     times = np.unique(times[times > circuit.period[0]])
     if not len(times):
         raise BfgrnError(f"simulation.times has none after the start, at {circuit.period[0]:g}.")
-    information = _information(circuit, outputs, times, settings.analysis.noise)  # [O, T, P, P]
+    roots = _information_roots(circuit, outputs, times, settings.analysis.noise)  # [O, T, R, P]
     known = np.eye(len(names)) / UNKNOWN**2
     if circuit.draws is not None:
         known = np.linalg.inv(
             np.atleast_2d(np.cov(np.log(np.abs(circuit.draws)).T)) + 1e-14 * np.eye(len(names))
         )
 
-    def errors(added: np.ndarray) -> np.ndarray:
-        return np.sqrt(np.abs(np.linalg.inv(known + added).diagonal(axis1=-2, axis2=-1)))
-
     def rows(keys: dict, added: np.ndarray) -> pd.DataFrame:
-        table = pd.DataFrame(errors(added), columns=names)
+        variances = np.linalg.inv(known + added).diagonal(axis1=-2, axis2=-1)
+        table = pd.DataFrame(np.sqrt(np.abs(variances)), columns=names)
         return pd.concat([pd.DataFrame(keys | {"mean_error": table.mean(axis=1)}), table], axis=1)
 
     sizes = {1, 2 if len(outputs) <= MOST_PAIRED else 1, len(outputs)}
@@ -51,18 +49,16 @@ def analyze(circuit: Circuit, settings: Settings) -> Result:
         "genes": [" ".join(outputs[index] for index in chosen) for chosen in sets],
         "count": list(map(len, sets)),
     }
-    by_genes = rows(keys, np.array([information[chosen].sum(axis=(0, 1)) for chosen in sets]))
+    by_output = _information(roots.reshape(len(outputs), -1, len(names)))
+    by_genes = rows(keys, np.array([by_output[chosen].sum(axis=0) for chosen in sets]))
     by_genes = by_genes.sort_values(["count", "mean_error"], ignore_index=True)
 
-    # Greedy: each pick is the measurement that lowers the mean error most, given those before it.
-    single = information.reshape(-1, len(names), len(names))
-    picks: list[int] = []
-    for _ in range(min(settings.analysis.picks, len(single))):
-        scores = errors(single[picks].sum(axis=0) + single).mean(axis=1)
-        scores[picks] = np.inf
-        picks.append(int(scores.argmin()))
-    output, step = np.unravel_index(picks, information.shape[:2])
-    plan = rows({"gene": np.array(outputs)[output], "time": times[step]}, single[picks].cumsum(axis=0))
+    single = roots.reshape(-1, *roots.shape[2:])
+    picks = _greedy_picks(single, known, settings.analysis.picks)
+    output, step = np.unravel_index(picks, roots.shape[:2])
+    plan = rows(
+        {"gene": np.array(outputs)[output], "time": times[step]}, _information(single[picks]).cumsum(axis=0)
+    )
 
     best = by_genes.iloc[0]
     first = (f"{row.gene} at t = {row.time:.3g}" for row in plan.head(4).itertuples())
@@ -80,14 +76,35 @@ def analyze(circuit: Circuit, settings: Settings) -> Result:
         tables={"design.csv": plan, "design_genes.csv": by_genes},
         figures={
             "What each measurement tells": partial(
-                draw_information, information.diagonal(0, 2, 3).copy(), output, outputs, times, names
+                draw_information, np.square(roots).sum(axis=2), output, outputs, times, names
             )
         },
     )
 
 
-def _information(circuit: Circuit, outputs: list[str], times: np.ndarray, noise: float) -> np.ndarray:
-    """On the relative changes of the parameters, from each output at each time, averaged over typical series."""
+def _greedy_picks(roots: np.ndarray, known: np.ndarray, count: int) -> list[int]:
+    """Each pick among `roots` [n, R, P] lowers the mean error most, given those before it."""
+    picks: list[int] = []
+    for _ in range(min(count, len(roots))):
+        covariance = np.linalg.inv(known + _information(roots[picks]).sum(axis=0))
+        # Woodbury's identity: a candidate costs an inverse of R × R, not of P × P.
+        gain = roots @ covariance
+        fall = (gain * np.linalg.solve(np.eye(roots.shape[1]) + gain @ roots.mT, gain)).sum(axis=1)
+        scores = np.sqrt(np.abs(covariance.diagonal() - fall)).mean(axis=1)
+        scores[picks] = np.inf
+        picks.append(int(scores.argmin()))
+    return picks
+
+
+def _information(roots: np.ndarray) -> np.ndarray:
+    return roots.mT @ roots
+
+
+def _information_roots(circuit: Circuit, outputs: list[str], times: np.ndarray, noise: float) -> np.ndarray:
+    """Square roots [O, T, R, P] of the information in each output at each time, averaged over typical series.
+
+    It is information on the relative changes of the parameters.
+    """
     system, values = circuit.system, circuit.system.values()
     start, inputs = circuit.start[:AVERAGED_SERIES], circuit.inputs[:AVERAGED_SERIES]
     none, count = np.zeros(0), len(values)
@@ -102,4 +119,6 @@ def _information(circuit: Circuit, outputs: list[str], times: np.ndarray, noise:
     )
     _, predicted, slopes = sensitivities(course, space.centre, start)
     slopes = slopes[:, 1:] / (noise * np.sqrt(np.mean(predicted**2, axis=(0, 1, 2))) + 1e-300)
-    return np.einsum("ntcpo,ntcqo->otpq", slopes, slopes) / len(start)
+    by_cell = np.einsum("ntcpo->otncp", slopes).reshape(len(outputs), len(times), -1, count)
+    # At most P rows, however many cells there are.
+    return np.asarray(np.linalg.qr(by_cell / np.sqrt(len(start)), mode="r"))

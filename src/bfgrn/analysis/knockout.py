@@ -7,7 +7,7 @@ import pandas as pd
 
 from bfgrn.data.roles import as_list
 from bfgrn.dynamics.circuit import Circuit
-from bfgrn.dynamics.expressions import TIME
+from bfgrn.dynamics.equilibria import depends_on_time
 from bfgrn.dynamics.fates import cell_fates, primed_state
 from bfgrn.dynamics.solver import solve
 from bfgrn.messages import BfgrnError, listed
@@ -18,6 +18,7 @@ from bfgrn.settings import Settings
 POINTS = 61
 MOST_CELLS = 256
 DRAWS = 80
+BATCH_STATES = 4000  # solved together
 MOST_END_STATES = 6
 
 
@@ -35,11 +36,10 @@ def analyze(circuit: Circuit, settings: Settings) -> Result:
     if end <= origin:
         raise BfgrnError(f"analysis.end={end:g} is not after the start, at {origin:g}.")
     times = np.linspace(origin, end, POINTS)
-    states = np.array(
-        [_courses(circuit, times, genes, level) for level in (1.0, dose)]
-    )  # [2, draws, N, T, C, G]
+    before, after = (_courses(circuit, times, genes, level) for level in (1.0, dose))
+    means, ends = map(np.array, zip(before, after, strict=True))
 
-    means, names = states.mean(axis=(2, 4)), circuit.system.genes
+    names = circuit.system.genes
     courses = _with_bands(means, {"condition": list(CONDITIONS), "time": times, "gene": names}, "mean")
     change = _with_bands(
         (means[1:, :, -1] - means[:1, :, -1]), {"condition": ["after"], "gene": names}, "change"
@@ -54,7 +54,7 @@ def analyze(circuit: Circuit, settings: Settings) -> Result:
     result.tables = {"knockout.csv": effects, "trajectories.csv": courses}
     result.figures = {"Mean courses before and after": partial(draw_effects, courses, list(largest["gene"]))}
 
-    if (fates := _fates(circuit, states[:, :, :, -1])) is not None:
+    if (fates := _fates(circuit, ends)) is not None:
         labels = np.unique(fates[:, 0])
         shares = (fates[..., None] == labels).mean(axis=(2, 3))
         result.tables["fates.csv"] = table = _with_bands(
@@ -71,8 +71,10 @@ def analyze(circuit: Circuit, settings: Settings) -> Result:
     return result
 
 
-def _courses(circuit: Circuit, times: np.ndarray, genes: list[str], dose: float) -> np.ndarray:
-    """[1 + draws, N, T, C, G]: with the estimates, then with each draw of the parameters."""
+def _courses(
+    circuit: Circuit, times: np.ndarray, genes: list[str], dose: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Mean courses [1 + draws, T, G] and end states [1 + draws, N, C, G]: of the estimates, then of each draw."""
     system, count = circuit.system, max(MOST_CELLS // circuit.system.cells, 1)
     start, inputs = circuit.start[:count], circuit.inputs[:count]
     doses = dict(zip(system.dosed, np.moveaxis(inputs[..., len(system.inputs) :], -1, 0), strict=True))
@@ -81,27 +83,20 @@ def _courses(circuit: Circuit, times: np.ndarray, genes: list[str], dose: float)
     system = system.replace(dosed=tuple(doses))
     start = np.where(system.knocked_out(inputs), 0, start)
     values = np.vstack([system.values(), *([] if circuit.draws is None else circuit.draws[:DRAWS])])
-    batches = np.array_split(values, -(-len(values) * start.size // 4000))
-    solved = [
-        solve(
-            system,
-            times,
-            np.tile(start, (len(batch), 1, 1)),
-            np.repeat(batch, len(start), axis=0)[:, None],
-            np.tile(inputs, (len(batch), 1, 1)),
-            circuit.scale,
-            1e-6,
-        )
-        for batch in batches
-        if len(batch)
-    ]
-    return np.concatenate(solved).reshape(len(values), len(start), len(times), *start.shape[1:])
+    means, ends = [], []
+    for batch in np.array_split(values, min(-(-len(values) * start.size // BATCH_STATES), len(values))):
+        starts, tiled = (np.tile(array, (len(batch), 1, 1)) for array in (start, inputs))
+        parameters = np.repeat(batch, len(start), axis=0)[:, None]
+        states = solve(system, times, starts, parameters, tiled, circuit.scale, 1e-6)
+        states = states.reshape(len(batch), len(start), *states.shape[1:])
+        means.append(states.mean(axis=(1, 3)))
+        ends.append(states[:, :, -1].copy())  # a view would keep every time of every draw in memory
+    return np.concatenate(means), np.concatenate(ends)
 
 
 def _fates(circuit: Circuit, ends: np.ndarray) -> np.ndarray | None:
     """A label for each cell of `ends` [2, draws, N, C, G], or None if they fall into no few groups."""
-    is_autonomous = not any(rate.has(TIME) for rate in circuit.system.rates.expressions)
-    if is_autonomous and (primed := primed_state(circuit)) is not None:
+    if not depends_on_time(circuit.system) and (primed := primed_state(circuit)) is not None:
         return cell_fates(circuit, primed, ends)
     # With no fate genes, an end state is named after the genes that are high in it.
     own = ends[:, 0].reshape(-1, ends.shape[-1])

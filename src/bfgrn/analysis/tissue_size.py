@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bfgrn.dynamics.circuit import Circuit
-from bfgrn.dynamics.equilibria import Field, find_equilibria
+from bfgrn.dynamics.equilibria import Equilibria, Field, find_equilibria
 from bfgrn.dynamics.tissue import Tissue, build_tissue
 from bfgrn.messages import BfgrnError, listed, progress
 from bfgrn.report.result import Result
@@ -22,29 +22,19 @@ def scan_tissue_size(circuit: Circuit, settings: Settings) -> Result:
     if low < 1 or low % 1 or high % 1:
         raise BfgrnError(f"analysis.range=[{low:g},{high:g}] should be whole numbers of cells, from 1.")
     layout, gene = settings.tissue.layout or "grid", (circuit.system.fates or circuit.system.genes)[0]
+    alone, own_levels = _search(circuit, Tissue(), gene, settings)
     counts, levels = [], []
     for cells in progress(range(int(low), int(high) + 1), "Tissue sizes"):
-        for talks, tissue in (
-            (False, Tissue(cells, ())),
-            (True, build_tissue(TissueSettings(cells=cells, layout=layout))),
-        ):
-            start, inputs = (
-                np.repeat(array[:, :1], cells, axis=1) for array in (circuit.start, circuit.inputs)
-            )
-            field = Field(
-                dataclasses.replace(
-                    circuit, system=circuit.system.replace(tissue=tissue), start=start, inputs=inputs
-                )
-            )
-            found = find_equilibria(field, circuit.system.values(), settings.analysis.starts, settings.seed)
-            counts.append((cells, talks, len(found.states), found.is_stable.sum(), found.is_complete))
-            values = field.unscaled(found.states)[..., circuit.system.genes.index(gene)]
-            stable = np.repeat(found.is_stable, cells)
-            levels.append(
-                pd.DataFrame(
-                    {"cells": cells, "communication": talks, "stable": stable, "level": values.ravel()}
-                )
-            )
+        # Cells that do not communicate take the states of one cell, in every combination.
+        counts.append(
+            (cells, False, len(alone.states) ** cells, int(alone.is_stable.sum()) ** cells, alone.is_complete)
+        )
+        levels.append(own_levels.assign(cells=cells, communication=False))
+        found, rows = _search(
+            circuit, build_tissue(TissueSettings(cells=cells, layout=layout)), gene, settings
+        )
+        counts.append((cells, True, len(found.states), found.is_stable.sum(), found.is_complete))
+        levels.append(rows.assign(cells=cells, communication=True))
     table = pd.DataFrame(counts, columns=["cells", "communication", "states", "stable", "complete"])
     talking = table[table["communication"]]
     verdict = [
@@ -68,3 +58,17 @@ def scan_tissue_size(circuit: Circuit, settings: Settings) -> Result:
         },
         figures={"Steady states by size of the tissue": partial(draw_sizes, pd.concat(levels), gene)},
     )
+
+
+def _search(
+    circuit: Circuit, tissue: Tissue, gene: str, settings: Settings
+) -> tuple[Equilibria, pd.DataFrame]:
+    """The steady states in `tissue`, and the level of `gene` in each of their cells."""
+    start, inputs = (
+        np.repeat(array[:, :1], tissue.cells, axis=1) for array in (circuit.start, circuit.inputs)
+    )
+    system = circuit.system.replace(tissue=tissue)
+    field = Field(dataclasses.replace(circuit, system=system, start=start, inputs=inputs))
+    found = find_equilibria(field, system.values(), settings.analysis.starts, settings.seed)
+    levels = field.unscaled(found.states)[..., system.genes.index(gene)]
+    return found, pd.DataFrame({"stable": np.repeat(found.is_stable, tissue.cells), "level": levels.ravel()})

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,11 @@ class SpecialPoint:
 class Branch:
     points: np.ndarray  # [n, S + 1]: a scaled state, then the share of the way through the range
     unstable: np.ndarray  # [n], how many directions do not decay
+
+
+class Point(NamedTuple):
+    place: np.ndarray  # [S + 1], as in a Branch
+    slopes: np.ndarray  # [S, S + 1], of the rates by the state and the share
 
 
 class Continuation:
@@ -70,47 +76,51 @@ class Continuation:
                 crossing = a + (b - a) * (point[-1] - a[-1]) / (b[-1] - a[-1] or 1)
                 if np.abs(crossing - point).max() < np.abs(b - a).max():
                     exact = self._correct(crossing, np.eye(len(point))[-1])
-                    if exact is not None and np.abs(exact - point).max() < 1e-5:
+                    if exact is not None and np.abs(exact.place - point).max() < 1e-5:
                         return True
         return False
 
-    def _follow(self, seed: np.ndarray) -> None:
-        tangent = np.linalg.svd(self._extended(seed)[1])[2][-1]
+    def _follow(self, place: np.ndarray) -> None:
+        seed = Point(place, self._extended(place)[1])
+        tangent = np.linalg.svd(seed.slopes)[2][-1]
         onward, is_loop = self._walk(seed, tangent)
-        points = np.array([*([] if is_loop else self._walk(seed, -tangent)[0][:0:-1]), *onward])
-        unstable = np.array([self._unstable(point) for point in points])
-        self.branches.append(Branch(points, unstable))
+        backward = [] if is_loop else self._walk(seed, -tangent)[0]
+        points, slopes = zip(*backward[:0:-1], *onward, strict=True)
+        unstable = np.array([_unstable(own) for own in slopes])
+        self.branches.append(Branch(np.array(points), unstable))
         for index in np.flatnonzero(np.diff(unstable)):
             self._locate(points[index], points[index + 1], unstable[index], unstable[index + 1])
 
-    def _walk(self, point: np.ndarray, tangent: np.ndarray) -> tuple[list[np.ndarray], bool]:
+    def _walk(self, seed: Point, tangent: np.ndarray) -> tuple[list[Point], bool]:
         """The points until the branch leaves the range, and whether it came back to where it began."""
-        points, step, first_tangent = [point], LONGEST_STEP / 4, tangent
+        points, step, first_tangent = [seed], LONGEST_STEP / 4, tangent
         while len(points) < MOST_POINTS and step > SHORTEST_STEP:
-            guess = point + step * tangent
+            here = points[-1].place
+            guess = here + step * tangent
             new = self._correct(guess, tangent)
-            new_tangent = None if new is None else self._tangent(new, tangent)
+            new_tangent = None if new is None else _tangent(new.slopes, tangent)
             # A sharp turn may be a jump to another branch.
             if (
                 new is None
                 or new_tangent is None
                 or new_tangent @ tangent < 0.98
-                or np.linalg.norm(new - guess) > 0.1 * step
+                or np.linalg.norm(new.place - guess) > 0.1 * step
             ):
                 step /= 2
                 continue
-            before, after = (points[0] - point) @ tangent, (points[0] - new) @ tangent
+            before, after = (seed.place - here) @ tangent, (seed.place - new.place) @ tangent
             if (
                 before > 0 >= after
-                and np.linalg.norm(points[0] - point - before * tangent) < 0.1 * step
+                and np.linalg.norm(seed.place - here - before * tangent) < 0.1 * step
                 and tangent @ first_tangent > 0.9
             ):
-                return [*points, points[0]], True
+                return [*points, seed], True
             points.append(new)
-            size = np.abs(new[:-1]).max()
-            if not 0 <= new[-1] <= 1 or size > 1e4 or (self.field.is_amount and new[:-1].min() < -1e-6):
+            state, share = new.place[:-1], new.place[-1]
+            size = np.abs(state).max()
+            if not 0 <= share <= 1 or size > 1e4 or (self.field.is_amount and state.min() < -1e-6):
                 return points, False
-            point, tangent = new, new_tangent
+            tangent = new_tangent
             step = min(1.5 * step, LONGEST_STEP * max(1, size / 2), 0.01 / max(abs(tangent[-1]), 1e-9))
         self.is_complete = False
         return points, False
@@ -123,9 +133,9 @@ class Continuation:
             if np.linalg.norm(chord) > 1e-6
             else None
         )
-        if middle is not None and np.linalg.norm(middle - (a + b) / 2) < np.linalg.norm(chord):
-            at_middle = self._unstable(middle)
-            for half in ((a, middle, at_a, at_middle), (middle, b, at_middle, at_b)):
+        if middle is not None and np.linalg.norm(middle.place - (a + b) / 2) < np.linalg.norm(chord):
+            at_middle = _unstable(middle.slopes)
+            for half in ((a, middle.place, at_a, at_middle), (middle.place, b, at_middle, at_b)):
                 if half[2] != half[3]:
                     self._locate(*half)
             return
@@ -152,25 +162,27 @@ class Continuation:
         rates, jacobian, by_parameter = self.field.linearise(point[:-1], self.value(point[-1:]))
         return rates, np.hstack([jacobian, by_parameter * (self.high - self.low)])
 
-    def _correct(self, guess: np.ndarray, normal: np.ndarray) -> np.ndarray | None:
+    def _correct(self, guess: np.ndarray, normal: np.ndarray) -> Point | None:
         """The steady state on the plane through `guess` with this `normal`, if Newton's method finds it quickly."""
         point = guess
         for _ in range(8):
             rates, extended = self._extended(point)
-            step = _solve(np.vstack([extended, normal]), np.r_[rates, normal @ (point - guess)])
+            step = _solve(np.vstack([extended, normal]), np.append(rates, normal @ (point - guess)))
             if step is None:
                 return None
             point = point - step
             if np.abs(step).max() < 1e-8:
-                return point
+                return Point(point, extended)
         return None
 
-    def _tangent(self, point: np.ndarray, previous: np.ndarray) -> np.ndarray | None:
-        tangent = _solve(np.vstack([self._extended(point)[1], previous]), np.eye(len(point))[-1])
-        return None if tangent is None else tangent / np.linalg.norm(tangent)
 
-    def _unstable(self, point: np.ndarray) -> int:
-        return int(fails_to_decay(np.linalg.eigvals(self._extended(point)[1][:, :-1])).sum())
+def _tangent(slopes: np.ndarray, previous: np.ndarray) -> np.ndarray | None:
+    tangent = _solve(np.vstack([slopes, previous]), np.append(np.zeros(len(slopes)), 1))
+    return None if tangent is None else tangent / np.linalg.norm(tangent)
+
+
+def _unstable(slopes: np.ndarray) -> int:
+    return int(fails_to_decay(np.linalg.eigvals(slopes[:, :-1])).sum())
 
 
 def _solve(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray | None:

@@ -7,12 +7,15 @@ from scipy.spatial import KDTree
 
 from bfgrn.dynamics.circuit import Circuit
 from bfgrn.dynamics.expressions import TIME
+from bfgrn.dynamics.formula import Linearisation
+from bfgrn.dynamics.system import System
 from bfgrn.messages import BfgrnError
 
 SAME = 1e-4  # states this close, in units of the genes' sizes, are one
 MOST_ROUNDS = 12
 QUIET_ROUNDS = 2  # rounds in a row that find nothing new end the search
 MOST_STATES = 600  # genes times cells
+CHUNK = 500_000  # entries of the Jacobians that are solved together
 
 
 class Field:
@@ -23,12 +26,12 @@ class Field:
         self.system, self.inputs = circuit.system, circuit.inputs[0]
         self.shape = circuit.start.shape[1:]
         self.scale = np.tile(circuit.scale, self.shape[0])
-        self.is_absent = self.system.knocked_out(self.inputs).ravel()
+        self.is_absent = self.system.knocked_out(self.inputs)  # [C, G]
         # Amounts cannot be negative, and the mirror images that even Hill terms have there mean nothing.
         self.is_amount = circuit.is_of_amounts(
             self.system.values()[None] if parameters is None else parameters
         )
-        if any(rate.has(TIME) for rate in self.system.rates.expressions):
+        if depends_on_time(self.system):
             raise BfgrnError(
                 "The equations depend on t, so the system has no steady states. Write a constant in its place."
             )
@@ -46,16 +49,39 @@ class Field:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The rates [..., S], their Jacobian [..., S, S] and their derivatives by the parameters [..., S, P]."""
         with np.errstate(all="ignore"):
-            linear = self.system.rates.linearise(0.0, self.unscaled(states), parameters, self.inputs)
-            rates = linear.value.reshape(states.shape) / self.scale
-            jacobian = linear.by_state() * self.scale / self.scale[:, None]
-        if self.is_absent.any():  # a gene that is knocked out stays at 0, as if it decayed
-            rates, jacobian = rates - self.is_absent * states, jacobian - np.diag(self.is_absent * 1.0)
-        return (
-            rates,
-            jacobian,
-            linear.by_parameter.reshape(*states.shape, len(parameters)) / self.scale[:, None],
-        )
+            linear = self._by_cell(states, parameters)
+            by_parameter = linear.by_parameter / self.scale.reshape(*self.shape, 1)
+            return (
+                linear.value.reshape(states.shape),
+                linear.by_state(),
+                by_parameter.reshape(*states.shape, len(parameters)),
+            )
+
+    def newton_steps(self, states: np.ndarray, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The steps from `states` [n, S], and the rates there, each over the sum of its slopes' sizes."""
+        with np.errstate(all="ignore"):
+            # Rows are cleaned and balanced cell by cell, before they are spread over the whole Jacobian.
+            linear = self._by_cell(states, parameters)
+            own, by_mean, signals = map(_finite, (linear.by_gene, linear.by_mean, linear.signal_by_gene))
+            sent = linear.averaging @ np.einsum("...g->...", np.abs(signals))
+            speed = np.einsum("...g->...", np.abs(own)) + np.einsum("...rk,...k->...r", np.abs(by_mean), sent)
+            speed = speed[..., None] + 1e-100
+            linear.by_gene = own / speed - 1e-13 * np.eye(self.shape[1])
+            linear.by_mean, linear.signal_by_gene = by_mean / speed, signals
+            rates = (_finite(linear.value, 1e100) / speed[..., 0]).reshape(states.shape)
+            return -np.linalg.solve(linear.by_state(), rates[..., None])[..., 0], rates
+
+    def _by_cell(self, states: np.ndarray, parameters: np.ndarray) -> Linearisation:
+        """The rates and their slopes by the state, in units of the genes' sizes."""
+        linear = self.system.rates.linearise(0.0, self.unscaled(states), parameters, self.inputs)
+        scale = self.scale[: self.shape[1]]
+        linear.value = linear.value / scale
+        linear.by_gene = linear.by_gene * (scale / scale[:, None])
+        linear.by_mean, linear.signal_by_gene = linear.by_mean / scale[:, None], linear.signal_by_gene * scale
+        if self.system.dosed:  # a gene that is knocked out stays at 0, as if it decayed
+            linear.value -= self.is_absent * states.reshape(linear.value.shape)
+            linear.by_gene -= self.is_absent[..., None] * np.eye(len(scale))
+        return linear
 
 
 @dataclass
@@ -92,9 +118,7 @@ def find_equilibria(
             is_swapped = random.random((starts, cells)) < 1.5 / cells
             mixed[is_swapped] = random.choice(known.reshape(-1, genes), is_swapped.sum())
             guesses = np.concatenate([guesses, mixed])
-        chunks = np.array_split(
-            guesses.reshape(len(guesses), -1), 1 + guesses.size * cells * genes // 5_000_000
-        )
+        chunks = np.array_split(guesses.reshape(len(guesses), -1), 1 + guesses.size * cells * genes // CHUNK)
         result.states = distinct(
             np.vstack([result.states, *(_newton(field, chunk, parameters) for chunk in chunks)])
         )
@@ -103,6 +127,10 @@ def find_equilibria(
     result.states = result.states[np.lexsort(result.states.round(6).T[::-1])]
     result.eigenvalues = np.linalg.eigvals(np.nan_to_num(field.linearise(result.states, parameters)[1]))
     return result
+
+
+def depends_on_time(system: System) -> bool:
+    return any(rate.has(TIME) for rate in system.rates.expressions)
 
 
 def fails_to_decay(eigenvalues: np.ndarray) -> np.ndarray:
@@ -119,16 +147,13 @@ def distinct(states: np.ndarray) -> np.ndarray:
 
 def _newton(field: Field, states: np.ndarray, parameters: np.ndarray) -> np.ndarray:
     """The steady states that `states` [n, S] lead to. Starts that lead nowhere are dropped."""
-    found, nudge = [states[:0]], 1e-13 * np.eye(states.shape[1])
+    found = [states[:0]]
+    # Starts that seem stuck are kept going: in a tissue, they find the rare states.
     for _ in range(60):
-        rates, jacobian, _ = field.linearise(states, parameters)
-        jacobian, rates = np.nan_to_num(jacobian), np.nan_to_num(rates, nan=1e100)
-        speed = np.abs(jacobian).max(axis=2, keepdims=True) + 1e-100
-        with np.errstate(all="ignore"):
-            steps = -np.linalg.solve(jacobian / speed - nudge, rates[..., None] / speed)[..., 0]
+        steps, rates = field.newton_steps(states, parameters)
         size = np.maximum(np.abs(states).max(axis=1), 1)
         length = np.abs(steps).max(axis=1) / size
-        is_done = (length < 1e-9) | (np.abs(rates / speed[..., 0]).max(axis=1) < 1e-14)
+        is_done = (length < 1e-9) | (np.abs(rates).max(axis=1) < 1e-14)
         found.append(states[is_done])
         going = ~is_done & (size < 1e8) & np.isfinite(length)
         states = states[going] + steps[going] * np.minimum(1, 0.5 / length[going, None])
@@ -136,6 +161,10 @@ def _newton(field: Field, states: np.ndarray, parameters: np.ndarray) -> np.ndar
         if not len(states):
             break
     return np.vstack(found)
+
+
+def _finite(values: np.ndarray, fill: float = 0.0) -> np.ndarray:
+    return values if np.isfinite(values).all() else np.nan_to_num(values, nan=fill)
 
 
 def _refuse_continuum(field: Field, states: np.ndarray, parameters: np.ndarray) -> None:
