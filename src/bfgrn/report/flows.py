@@ -87,6 +87,8 @@ def draw_distances(table: pd.DataFrame) -> Figure:
     for (condition, rows), axis in zip(shown, axes, strict=True):
         for key, name in names.items():
             axis.plot(rows["time"], rows[key], **legend[name])
+        if len(rows) == 1:
+            axis.set_xticks(rows["time"])
         axis.set_ylim(0, 1.08 * rows[list(names)].max(axis=None))
         name_axes(axis, time_label(), "W1 (whitened PCs)", str(condition) if groups[1:] else "")
     return figure

@@ -40,7 +40,8 @@ def draw_populations(
         layers = [snapshot.values, *(predicted or [])[index : index + 1]]
         for cells, look in zip(layers, looks.values(), strict=False):
             if len(columns) == 1:
-                axis.hist(cells[:, columns[0]], 30, density=True, histtype="step", color=look["color"])
+                bins = np.histogram_bin_edges(np.concatenate([own[:, columns[0]] for own in layers]), 24)
+                axis.hist(cells[:, columns[0]], bins, density=True, histtype="step", color=look["color"])
             else:
                 axis.plot(*_sample(cells)[:, columns].T, alpha=0.6, **look)
                 axis.update_datalim([pooled[:, columns].min(axis=0), pooled[:, columns].max(axis=0)])

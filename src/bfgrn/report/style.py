@@ -66,9 +66,7 @@ def panels(
     height = above + rows * (top + high + bottom) + below
 
     figure = Figure(figsize=(width, height))
-    grid = figure.add_gridspec(
-        rows,
-        columns,
+    figure.subplots_adjust(
         left=left / width,
         right=(columns * (left + wide + right) - right) / width,
         bottom=(below + bottom) / height,
@@ -76,6 +74,7 @@ def panels(
         wspace=(left + right) / wide,
         hspace=(top + bottom) / high,
     )
+    grid = figure.add_gridspec(rows, columns)
     axes = [_plain_axes(figure, grid[index], wide, high) for index in range(count)]
     if legend:
         plain: Look = {"markersize": 6, "alpha": 1}
