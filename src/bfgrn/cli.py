@@ -6,6 +6,8 @@ import os
 import re
 import signal
 import sys
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -139,9 +141,8 @@ def _make_job(settings: Settings, config: DictConfig) -> None:
 
 
 def _run(command: str, settings: Settings) -> None:
-    # Collecting garbage while the libraries load adds a fifth to the start-up time.
-    gc.set_threshold(200_000)
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # advice on DDP options that users do not control
+    _load_libraries(with_model=bool(settings.task or settings.run))
     from bfgrn.runs import commands
     from bfgrn.runs.folder import AlreadyFinished
 
@@ -149,6 +150,17 @@ def _run(command: str, settings: Settings) -> None:
         getattr(commands, command)(settings)
     except AlreadyFinished:
         log.info("%s is already finished.", settings.out)
+
+
+@cache
+def _load_libraries(with_model: bool) -> None:
+    """Their million objects stay for good, so the garbage collector is kept from going through them."""
+    gc.disable()
+    for module in ("runs.commands", "report.page", *["tasks.base"] * with_model):
+        import_module(f"bfgrn.{module}")
+    gc.freeze()
+    gc.set_threshold(50_000)
+    gc.enable()
 
 
 def _record_failure(folder: Path, error: BfgrnError) -> None:

@@ -34,10 +34,8 @@ class Circuit:
             )
         system = system.replace(dosed=tuple(settings.knockout))
         count = max(settings.series, RANDOM_CELLS // system.cells, 8)
-        inputs, parameters = (
-            series_inputs(system, dataclasses.replace(settings, series=count)),
-            system.values(),
-        )
+        inputs = series_inputs(system, dataclasses.replace(settings, series=count))
+        parameters = system.values()
         start = initial_states(system, settings, parameters, inputs, np.random.default_rng(seed))
         try:
             states = solve(
@@ -62,10 +60,8 @@ class Circuit:
 
         The condition is that of the first series with no knockout, if there is one.
         """
-        system, is_intact = (
-            adjust(self.system, settings.parameters),
-            self.inputs[..., len(self.system.inputs) :].all(axis=(1, 2)),
-        )
+        system = adjust(self.system, settings.parameters)
+        is_intact = self.inputs[..., len(self.system.inputs) :].all(axis=(1, 2))
         reference = self.inputs[is_intact.argmax()]
         alike = (self.inputs == reference).all(axis=(1, 2))
         start, inputs = self.start[alike], self.inputs[alike]

@@ -48,11 +48,13 @@ class Linearisation:
         *batch, cells, rows, genes = self.by_gene.shape
         if cells == 1:
             return (self.by_gene + self.by_mean @ self.signal_by_gene)[..., 0, :, :]
-        own = xp.eye(cells, dtype=self.value.dtype, device=self.value.device)
-        whole = own[:, None, :, None] * self.by_gene[..., None, :]
-        for k in range(self.by_mean.shape[-1]):
-            sent = self.averaging[:, :, None] * self.signal_by_gene[..., None, :, k, :]
-            whole += self.by_mean[..., k, None, None] * sent[..., :, None, :, :]
+        signals = self.by_mean.shape[-1]
+        sent = xp.swapaxes(self.signal_by_gene, -3, -2).reshape(*batch, signals, cells * genes)
+        whole = self.by_mean.reshape(*batch, cells * rows, signals) @ sent
+        whole = whole.reshape(*batch, cells, rows, cells, genes)
+        whole *= self.averaging[:, None, :, None]
+        own = xp.arange(cells, device=whole.device)
+        whole[..., own, :, own, :] += xp.moveaxis(self.by_gene, -3, 0)
         return whole.reshape(*batch, cells * rows, cells * genes)
 
 

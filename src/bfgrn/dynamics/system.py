@@ -165,10 +165,13 @@ class System:
         inputs = [*self.inputs, *(f"`dose of {gene}`" for gene in self.dosed)]
         return Arguments(*(tuple(map(Symbol, names)) for names in (self.genes, self.infer, inputs)))
 
+    @cached_property
+    def _meanings(self) -> dict[str, Expr]:
+        constants = {name: number(value) for name, value in self.parameters.items() if name not in self.infer}
+        return constants | {name: Symbol(name) for name in ("t", *self.genes, *self.infer, *self.inputs)}
+
     def _parse(self, text: str, where: str) -> Expr:
-        constants = {name: number(value) for name, value in self.parameters.items()}
-        variables = {name: Symbol(name) for name in ("t", *self.genes, *self.infer, *self.inputs)}
-        return parse(text, constants | variables, where)
+        return parse(text, self._meanings, where)
 
     def _formula(self, expressions: list[Expr]) -> Formula:
         return Formula(expressions, self._arguments, (self.tissue or Tissue()).averaging)

@@ -44,6 +44,10 @@ class Provenance:
 
     @classmethod
     def of(cls, command: str, settings: Settings, source: Source | None = None) -> "Provenance":
+        if (
+            not settings.out and command != "train"
+        ):  # it is never written down, whereas a fit may be saved later
+            return cls(command, settings, {})
         inputs = {str(path): _file_hash(path) for path in input_files(settings)}
         if isinstance(source, DataFrame | AnnData):
             inputs["data in memory"] = _memory_hash(source)

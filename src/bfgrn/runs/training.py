@@ -105,9 +105,7 @@ def _quiet_lightning() -> Iterator[None]:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", category=PossibleUserWarning)
             warnings.filterwarnings("ignore", module="pytorch_lightning")
-            warnings.filterwarnings(
-                "ignore", "The AccumulateGrad node's stream"
-            )  # DDP's and CUDA graphs' own
+            warnings.filterwarnings("ignore", "The AccumulateGrad node's stream")  # from DDP and CUDA graphs
             yield
     finally:
         for logger, level in zip(logs, levels, strict=True):

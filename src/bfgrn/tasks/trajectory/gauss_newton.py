@@ -57,9 +57,8 @@ class GaussNewtonPinn(TrajectoryTask):
         is_hidden = ~np.isin(course.system.genes, course.outputs) & course.is_free[:, None]
         levels = random.lognormal(0, 0.7, (count, 1, 1, 1, len(course.gene_scale)))
         levels[0] = 1
-        self.network.weights = self.first_weights = torch.tensor(
-            guess * np.where(is_hidden, levels, 1)
-        ).flatten(-2)
+        guess = guess * np.where(is_hidden, levels, 1)
+        self.network.weights = self.first_weights = torch.tensor(guess).flatten(-2)
         self.output_weights = torch.tensor(1 / course.output_scale)
         self.schedule = list(ODE_WEIGHTS)
         self.is_held = torch.zeros_like(self.z, dtype=torch.bool)
@@ -73,6 +72,7 @@ class GaussNewtonPinn(TrajectoryTask):
     def configure_optimizers(self) -> None:
         return None
 
+    @torch.inference_mode()
     def on_train_batch_start(self, course: Course, index: int) -> int | None:
         if index == 0:
             self.loss = WindowLoss(course, self.network, self.z, self.schedule[0], self.output_weights)
@@ -112,15 +112,12 @@ class GaussNewtonPinn(TrajectoryTask):
             self.trainer.should_stop = True
 
     def on_train_end(self) -> None:
-        if (
-            self.search.best.loss.min() > 1.01 * self.loss_before_probes
-        ):  # the coarser mesh lost the best start
+        # The probes' coarser mesh may have lost the best start.
+        if self.search.best.loss.min() > 1.01 * self.loss_before_probes:
             self.z, self.network.weights, self.network.edges = self.before_probes
         # Copied, since tensors made in inference mode cannot be changed later.
-        self.z, self.network.weights = (
-            self.z[:MOST_POLISHED].clone(),
-            self.network.weights[:MOST_POLISHED].clone(),
-        )
+        self.z = self.z[:MOST_POLISHED].clone()
+        self.network.weights = self.network.weights[:MOST_POLISHED].clone()
         self.network.edges = self.network.edges.clone()
 
     def candidates(self) -> Tensor:
@@ -132,11 +129,8 @@ class GaussNewtonPinn(TrajectoryTask):
     def _keep_distinct_starts(self) -> None:
         """Order the starts by loss, and drop those that repeat a better one or are far behind."""
         order = self.search.best.loss.argsort(stable=True)
-        weights, z, loss = (
-            self.search.best.weights[order],
-            self.search.best.z[order],
-            self.search.best.loss[order],
-        )
+        best = self.search.best
+        weights, z, loss = best.weights[order], best.z[order], best.loss[order]
         # Parameters that have run off the same way have met, however far each has got.
         points = torch.cat([z.clamp(-2 * PROBE_DISTANCE, 2 * PROBE_DISTANCE), weights.flatten(1)], 1)
         repeats = (torch.cdist(points, points, p=torch.inf) < SAME).tril(-1).any(1)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from bfgrn.dynamics.course import Course
-from bfgrn.dynamics.formula import Formula
+from bfgrn.dynamics.formula import Formula, Linearisation
 from bfgrn.nn.windows import POINTS, WindowNetwork
 
 STIFF = 50.0  # relaxation times in one series
@@ -43,14 +43,7 @@ class WindowLoss:
         linear = course.system.rates.linearise(
             *self._arguments(self.node_times, network.weights[:, :, self.window_nodes], z)
         )
-        decay = (
-            linear.by_gene.diagonal(dim1=-2, dim2=-1)
-            .flatten(-2)
-            .abs()
-            .nan_to_num()
-            .median(-2, keepdim=True)
-            .values
-        )
+        decay = _decay_rates(linear).nan_to_num().median(-2, keepdim=True).values
         # But one that is fast and therefore scarce still passes on its whole flux, and gets no relief.
         size = network.weights.abs().mean(2)[:, :, None, None].clamp(max=1)
         self.relief = (STIFF / (decay * size * self.span[..., None, None])).clamp(1e-8, 1)  # [B, N, K, 1, S]
@@ -121,7 +114,7 @@ class WindowLoss:
         missed = (
             rates[..., left, :] - (slopes[left] @ slopes[self.points].pinverse()) @ rates[..., self.points, :]
         )
-        decay = linear.by_gene.diagonal(dim1=-2, dim2=-1).flatten(-2).abs().amin(-2)
+        decay = _decay_rates(linear).amin(-2)
         # 25 is about the ratio of that miss to the error in x; a fast gene forgets it sooner.
         return (missed.abs() / (25 + decay * (self.span * self.widths)[..., None])).amax((1, 3)).nan_to_num()
 
@@ -165,18 +158,17 @@ class WindowLoss:
         cross = (
             (left[:, :, :-POINTS].mT @ crosses.flatten(-2)).unflatten(-1, crosses.shape[-2:]).flatten(3, 4)
         )
-        corner = (ode_rest.mT @ relieved_rest).sum(3) + (data_rest.mT @ data_rest).sum(3)
+        data_rows = data_rest.flatten(3, 4)
+        corner = ode_rest.flatten(3, 4).mT @ relieved_rest.flatten(3, 4) + data_rows.mT @ data_rows
 
         count, states = cross.shape[-2], len(self.scale)
         form = cross.new_empty(*cross.shape[:3], count + cross.shape[-1], count + cross.shape[-1])
         own = form[..., :count, :count].unflatten(-1, (POINTS + 1, states)).unflatten(3, (POINTS + 1, states))
         own.copy_(products.view(*products.shape[:3], POINTS + 1, POINTS + 1, states, states).transpose(4, 5))
         own.diagonal(dim1=4, dim2=6).add_((slopes.mT @ slopes)[..., None] * relief.mT)
-        form[..., :count, count:], form[..., count:, :count], form[..., count:, count:] = (
-            cross,
-            cross.mT,
-            corner,
-        )
+        form[..., :count, count:] = cross
+        form[..., count:, :count] = cross.mT
+        form[..., count:, count:] = corner
         return form
 
     def _initial(self, weights: Tensor, z: Tensor) -> Tensor:
@@ -204,11 +196,15 @@ class WindowLoss:
         linear = formula.linearise(*self._arguments(times, states, z))
         by_z = linear.by_parameter * self.course.space.slopes(z)[:, None, None, None, None, None]
         rest = torch.cat([by_z, linear.value[..., None]], -1).flatten(-3, -2)
-        return self._weigh(linear.by_state() * self.scale, row_weights[..., None]), self._weigh(
-            rest, row_weights[..., None]
-        )
+        row_weights = row_weights[..., None]
+        return self._weigh(linear.by_state(), row_weights * self.scale), self._weigh(rest, row_weights)
 
     @staticmethod
     def _weigh(values: Tensor, weights: Tensor) -> Tensor:
         """An empty slot holds a state of zeros, at which an observable may have no value."""
-        return torch.where(weights != 0, values * weights, 0)
+        return (values * weights).masked_fill_(weights == 0, 0)
+
+
+def _decay_rates(linear: Linearisation) -> Tensor:
+    """[..., S]: how fast each state relaxes by itself."""
+    return linear.by_gene.diagonal(dim1=-2, dim2=-1).flatten(-2).abs()
