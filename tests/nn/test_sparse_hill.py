@@ -53,6 +53,18 @@ def test_the_gradients_are_those_of_the_huber_loss():
         torch.testing.assert_close(regression.gradients(weights, kept)[:2], expected)
 
 
+@pytest.mark.parametrize("gaps", [GAPS.repeat(9, 1), GAPS[:1]])
+def test_a_large_problem_is_solved_in_batches_whose_gradients_average_to_its_own(gaps):
+    weights = torch.cat([WEIGHTS.new_zeros(70, 2), WEIGHTS])
+    regression = problem(weights, KEPT, gaps, count=2700, noise=0.02)
+    gradients = torch.stack([batch.gradients(-weights, KEPT)[0] for batch in regression.batches()])
+    assert len(gradients) == 3
+    torch.testing.assert_close(gradients.mean(0), regression.gradients(-weights, KEPT)[0])
+    costs = torch.ones_like(weights).index_fill(0, torch.tensor(74), 0)
+    *_, found = sparse_path(regression, [0.01, 0.02, 0.03], (costs, costs), KEPT)
+    assert torch.equal(found.weights[:-1].sign(), weights[:-1].sign())
+
+
 def test_the_path_finds_the_support_and_obeys_costs_and_known_decay():
     regression, costs = problem(WEIGHTS, KEPT, GAPS, noise=0.02), torch.ones_like(WEIGHTS)
     costs[-1] = 0

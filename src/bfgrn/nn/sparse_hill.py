@@ -5,6 +5,7 @@ x₁ = k^Δ · x₀ + (1 − k^Δ) · sigmoid(h·W), with k = exp(−d). Genes a
 """
 
 import math
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ KEPT = 0.5  # what k is shrunk towards
 SHRINKAGE = 0.15
 LEARNING_RATE = 0.25
 STEPS = 15  # for each penalty, and twice as many for the first
+MANY_FEATURES = 64  # from here on, the products with the features take most of the time
+BATCH = 800  # the fewest transitions in one step of such a problem
 
 
 def hill(x: Tensor, threshold: Tensor | float = THRESHOLD) -> Tensor:
@@ -37,6 +40,17 @@ class Regression(NamedTuple):
 
     def using(self, features: slice) -> "Regression":
         return self._replace(features=self.features[:, features].contiguous())
+
+    def batches(self) -> list["Regression"]:
+        """Equal shares of a large problem's transitions, each of which stands in for the whole."""
+        count = len(self.features) // BATCH if self.features.shape[1] >= MANY_FEATURES else 1
+        if count <= 1:
+            return [self]
+        by_row = self.features, self.gaps, self.before, self.after, count * self.weight
+        return [
+            Regression._make([*(x[at::count].contiguous() if len(x) > 1 else x for x in by_row), self.spread])
+            for at in range(count)
+        ]
 
     def forward(self, weights: Tensor, kept: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The residual in units of `spread`, the production, `before` less that, and k^Δ."""
@@ -81,11 +95,14 @@ def sparse_path(
     weights[-1] = (problem.after * problem.weight).sum(0).logit(0.02)
     kept, is_free = known.nan_to_num(KEPT), known.isnan()
     momentum, size, count = torch.zeros_like(weights), torch.zeros_like(kept), 0
+    batches = problem.batches()
+    latest: deque[Tensor] = deque(maxlen=len(batches))
     for penalty in penalties:
         steps = STEPS if count else 2 * STEPS
         for step in range(steps):
             count += 1
-            gradient, by_kept, curvature = problem.gradients(weights, kept)
+            gradient, by_kept, curvature = batches[count % len(batches)].gradients(weights, kept)
+            latest.append(gradient)
             newton = (by_kept + SHRINKAGE * (kept - KEPT)) / (SHRINKAGE + 1.5 * curvature)
             kept = torch.where(is_free, (kept - newton).clamp_(0.01, 0.95), kept)
             # One step size for each target: a size for each weight, as Adam has, would undo the penalty.
@@ -96,4 +113,4 @@ def sparse_path(
             shrink = 1.3 * penalty * rate / (1 + weights.abs())
             weights = weights.addcmul(rate, momentum, value=-1)
             weights -= weights.clamp(-shrink * costs[1], shrink * costs[0])
-        yield Solution(weights, kept, (-gradient / penalty).clamp_(-1, 1))
+        yield Solution(weights, kept, (-torch.stack(list(latest)).mean(0) / penalty).clamp_(-1, 1))
