@@ -93,7 +93,7 @@ def test_a_masked_map_equals_the_dense_one_in_values_and_gradients(seed, genes, 
     )
 
 
-@given(rows=st.integers(1, 70), columns=st.integers(1, 70))
+@given(rows=st.integers(0, 70), columns=st.integers(0, 70))
 def test_the_quick_transpose_is_a_transpose(rows, columns):
     matrix = torch.randn(rows, 2 * columns)[:, ::2]
     assert torch.equal(transposed(matrix), matrix.T) and transposed(matrix).is_contiguous()

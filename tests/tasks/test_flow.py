@@ -151,3 +151,11 @@ def test_the_command_moves_cells_and_warns_beyond_the_last_snapshot(fit, command
     assert "Do not rely on the cells moved to or from 20" in output
     saved = anndata.read_h5ad(tmp_path / "moved/predictions.h5ad")
     np.testing.assert_allclose(saved.X, fit.predict(table, times=[4, 20]).X, atol=1e-5)
+
+
+def test_one_gene_flows_and_has_no_edges():
+    rng, times = np.random.default_rng(0), np.repeat([0, 1], 60)
+    table = pd.DataFrame({"time": times, "u": 5 * times + rng.normal(size=120)})
+    fit = bfgrn.train("flow", table, trainer={"max_epochs": 1})
+    assert fit.edges.empty
+    assert fit.predict(table[:60], times=[1]).X.mean() == pytest.approx(5, abs=0.5)

@@ -91,11 +91,9 @@ def _with_header(rows: Rows, header: int, path: str | Path) -> pd.DataFrame:
     source, target = _ends(names) or (0, 1)
     edges = pd.DataFrame({"source": table[source], "target": table[target], "sign": 0})
     if "isstimulation" in names and "isinhibition" in names:  # OmniPath
-        up, down = (
-            table[names.index(name)].str.casefold().isin(["1", "true"])
-            for name in ("isstimulation", "isinhibition")
-        )
-        edges["sign"] = up.astype(int) - down.astype(int)
+        flags = table[[names.index("isstimulation"), names.index("isinhibition")]]
+        up, down = (flag.str.casefold().isin(["1", "true"]).astype(int) for _, flag in flags.items())
+        edges["sign"] = up - down
     elif (column := _first(_SIGNS, names)) is not None:
         edges = signed(edges, table[column], path, declared=names[column] != "weight")
     else:

@@ -44,10 +44,12 @@ class Hypernetwork(nn.Module):
 
     def forward(self, hidden: Tensor, stage: Tensor, phase: Tensor) -> Tensor:
         code = self.code(stage, phase)
-        mixing, bias, readout = (
-            torch.addmm(layer.bias[:, None], layer.weight, code.T).unflatten(0, (-1, hidden.shape[1]))
-            for layer in (self.mixing, self.bias, self.readout)
-        )
+
+        def made_by(layer: nn.Linear) -> Tensor:
+            """[any, width, cells]"""
+            return torch.addmm(layer.bias[:, None], layer.weight, code.T).unflatten(0, (-1, hidden.shape[1]))
+
+        mixing, bias, readout = made_by(self.mixing), made_by(self.bias), made_by(self.readout)
         if len(code) == 1:
             mixed = mix(mixing[..., 0].T.expand(len(hidden), -1, -1), hidden)
         else:

@@ -89,4 +89,5 @@ def _pool(values: Tensor, terms: Tensor) -> Tensor:
 
 def _evaluate(series: Tensor, terms: Tensor) -> Tensor:
     """Σ_k series_k T_k(x_i): [cells, width, TERMS] → [genes, width, cells]."""
-    return transposed((series @ terms).flatten(1)).unflatten(0, (series.shape[1], -1)).transpose(0, 1)
+    sums = series @ terms
+    return transposed(sums.flatten(1)).unflatten(0, sums.shape[1:]).transpose(0, 1)

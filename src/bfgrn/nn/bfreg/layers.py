@@ -70,9 +70,8 @@ class _BackAlongLinks(torch.autograd.Function):
     @once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         links = context.links
-        source, target, weights = (
-            part.index_select(0, links.by_source) for part in (links.source, links.target, context.weights)
-        )
+        parts = links.source, links.target, context.weights
+        source, target, weights = (part.index_select(0, links.by_source) for part in parts)
         starts = torch.searchsorted(source, torch.arange(context.sources, device=source.device))
         by_rows = functional.embedding_bag(
             target, gradient.contiguous(), starts, mode="sum", per_sample_weights=weights
@@ -96,7 +95,7 @@ class MaskedLinear(nn.Module):
 
 def transposed(matrix: Tensor) -> Tensor:
     """`matrix.T.contiguous()`."""
-    if not matrix.is_cpu or matrix.requires_grad:
+    if not matrix.is_cpu or matrix.requires_grad or not matrix.numel():
         return matrix.T.contiguous()
     # Shuffling the channels of a one-pixel image is the only vectorised transpose that torch has for a CPU.
     pixel = matrix.contiguous().view(1, 1, 1, -1).permute(0, 3, 1, 2)

@@ -89,11 +89,9 @@ def remember_seen(cells: Cells, blueprint: dict[str, Any]) -> dict[str, str]:
 
 def _marks(adata: AnnData, values: Matrix, rows: np.ndarray) -> dict[str, np.ndarray]:
     # Half precision forgives the rounding of a file format; a gap counts as a zero, as with task.dropouts.
-    rounded = (
-        row for batch in in_batches(rows) for row in dense_rows(values, batch).half().nan_to_num().numpy()
-    )
+    blocks = (dense_rows(values, batch).half().nan_to_num().numpy() for batch in in_batches(rows))
     marks = {
-        "values": _hashes(row.tobytes() for row in rounded),
+        "values": _hashes(row.tobytes() for block in blocks for row in block),
         "names": _hashes(name.encode() for name in adata.obs_names[rows]),
     }
     if keys.GROUP in adata.obs:
