@@ -1,6 +1,6 @@
 """The public network benchmarks as tables that task=topology reads.
 
-`python scripts/topology_data.py FOLDER` writes the files of the Semrau tutorial.
+`python scripts/topology_data.py FOLDER` writes the Semrau cells and their ChIP reference.
 """
 
 import argparse

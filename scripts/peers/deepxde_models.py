@@ -1,10 +1,11 @@
 """The paper's two PINNs in DeepXDE, with its PyTorch backend. Each returns when its error is first small enough."""
 
 import os
-import time
 
 import numpy as np
+import pandas as pd
 import torch
+from peers.circuits import CIRCUITS, as_array, relative_error
 
 os.environ.setdefault("DDE_BACKEND", "pytorch")
 import deepxde as dde
@@ -13,43 +14,41 @@ CHECK_EVERY = 500
 
 
 def _train(model, unknowns, truth, goal, most_steps, **options):
-    """The error and the CPU seconds. Watching the true error lets the peer stop at the earliest moment."""
+    """The final error. Watching the true error lets the peer stop at the earliest moment."""
     model.compile("adam", lr=1e-3, external_trainable_variables=unknowns, verbose=0, **options)
-    began = time.process_time()
     for _ in range(most_steps // CHECK_EVERY):
         model.train(iterations=CHECK_EVERY, display_every=CHECK_EVERY, verbose=0)
-        error = np.mean(np.abs(np.array([unknown.item() for unknown in unknowns]) / truth - 1))
-        if error <= goal:
+        if (error := relative_error([unknown.item() for unknown in unknowns], truth)) <= goal:
             break
-    return error, time.process_time() - began
+    return error
 
 
-def four_cells(times, values, goal, most_steps=60_000):
-    """`values` is [time, gene, cell], and `values[0]` the exact initial state."""
-    dde.config.set_random_seed(0)
-    a_u, a_v, a_s, a_us = unknowns = [dde.Variable(1.0) for _ in range(4)]
+def trajectory(circuit, path, truth, goal, most_steps=20_000):
+    """One series, with the paper's 4 × 40 network and 400 points."""
 
-    def residuals(t, y):
-        slopes = torch.cat([dde.grad.jacobian(y, t, i=index) for index in range(12)], 1)
-        u, v, s = y.split(4, 1)
-        signal = s.mean(1, keepdim=True)
-        rates = [
-            a_u / (1 + v**2) + a_us / (1 + signal**2) - u,
-            a_v / (1 + u**2) - v,
-            a_s * u**2 / (1 + u**2) - s,
-        ]
-        return slopes - torch.cat(rates, 1)
+    def run():
+        dde.config.set_random_seed(0)
+        times, (values,) = as_array(path)
+        unknowns, every = [dde.Variable(1.0) for _ in truth], list(range(values.shape[1]))
 
-    flat, every = values.reshape(len(times), 12), list(range(12))
-    conditions = [
-        dde.icbc.PointSetBC(times[rows, None], flat[rows], every) for rows in (slice(1), slice(1, None))
-    ]
-    problem = dde.data.PDE(dde.geometry.TimeDomain(0, times[-1]), residuals, conditions, num_domain=400)
-    network = dde.nn.FNN([1, 40, 40, 40, 40, 12], "tanh", "Glorot normal")
-    return _train(dde.Model(problem, network), unknowns, np.array([2.4, 3.5, 2, 1]), goal, most_steps)
+        def residuals(t, y):
+            slopes = torch.cat([dde.grad.jacobian(y, t, i=index) for index in every], 1)
+            return slopes - torch.stack(CIRCUITS[circuit].rates(y.unbind(1), unknowns), 1)
+
+        parts = (slice(1), slice(1, None))
+        conditions = [dde.icbc.PointSetBC(times[rows, None], values[rows], every) for rows in parts]
+        problem = dde.data.PDE(dde.geometry.TimeDomain(0, times[-1]), residuals, conditions, num_domain=400)
+        network = dde.nn.FNN([1, 40, 40, 40, 40, len(every)], "tanh", "Glorot normal")
+        return _train(dde.Model(problem, network), unknowns, truth, goal, most_steps)
+
+    return run
 
 
-def toggle(adata, goal, most_steps=20_000):
+def snapshot(path, goal, most_steps=20_000):
+    return lambda: _toggle(pd.read_csv(path), goal, most_steps)
+
+
+def _toggle(table, goal, most_steps):
     """10 bins, weights 1-1-1000 and no normalisation term, which is the setting that DeepXDE does best in."""
     dde.config.set_random_seed(0)
     i_u, i_v = unknowns = [dde.Variable(1.0) for _ in range(2)]
@@ -68,7 +67,7 @@ def toggle(adata, goal, most_steps=20_000):
         return np.exp(-((x[:, :1] - 1.5) ** 2 + (x[:, 1:2] - 1.5) ** 2) / 0.02) / (0.02 * np.pi)
 
     edges, points, densities = np.linspace(0.5, 3.5, 11), [], []
-    for moment, cells in adata.to_df().groupby(adata.obs["time"]):
+    for moment, cells in table.groupby("time"):
         densities.append(np.histogram2d(cells["u"], cells["v"], edges)[0].ravel() / len(cells) / 0.09)
         points += [(u, v, moment) for u in edges[1:] - 0.15 for v in edges[1:] - 0.15]
     domain = dde.geometry.GeometryXTime(
