@@ -6,8 +6,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-from anndata import AnnData
-
 from bfgrn.messages import show_messages
 from bfgrn.report.result import Result
 from bfgrn.runs import commands
@@ -18,14 +16,17 @@ from bfgrn.settings import Settings, plain, resolve
 __all__ = ["Fit", "Result", "analyze", "check", "collect", "load", "predict", "simulate", "train"]
 
 
-def simulate(system: str | os.PathLike, **settings: Any) -> AnnData:
-    """Simulate a system, with one row per series, cell and time, and the true parameters in `uns`.
+def simulate(system: str | os.PathLike, *, full_result: bool = False, **settings: Any) -> Any:
+    """Simulate a system, as AnnData with a row per series, cell and time, and the true parameters in `uns`.
+
+    With `full_result`, returns a `Result` that has the figure too, and the AnnData as `data`.
 
     Examples
     --------
     >>> adata = bfgrn.simulate("stanoev", simulation={"noise": 0.1}, seed=1)
     """
-    return commands.simulate(_settings(system=system, **settings)).arrays["data.h5ad"]
+    result = commands.simulate(_settings(system=system, **settings))
+    return result if full_result else result.data
 
 
 def train(task: str, source: Source | None = None, /, **settings: Any) -> Fit:
@@ -43,8 +44,8 @@ def check(task: str, source: Source | None = None, /, **settings: Any) -> Result
     return commands.check(*_training(task, source, settings))
 
 
-def predict(run: str | os.PathLike, source: Source | None = None, /, **settings: Any) -> AnnData:
-    """Apply the model in a run folder to new data or `times`."""
+def predict(run: str | os.PathLike, source: Source | None = None, /, **settings: Any) -> Any:
+    """`Fit.predict` for the model in a run folder."""
     return load(run).predict(source, **settings)
 
 

@@ -46,6 +46,15 @@ def test_random_expressions_have_their_value(case):
     assert value_of(case[0]) == pytest.approx(case[1], rel=1e-10)
 
 
+@given(st.recursive(LEAVES, combine, max_leaves=6))
+def test_machine_code_has_the_derivatives_of_autograd(case):
+    rates = System({"x": f"exp(x) * {case[0]}", "y": "0"}).rates
+    state = torch.tensor([[X, Y]], dtype=torch.float64, requires_grad=True)
+    (expected,) = torch.autograd.grad(rates(0.0, state, torch.zeros(0), torch.zeros(0))[0, 0], state)
+    found = rates.linearise(0.0, np.array([[X, Y]]), NONE, NONE).by_gene[:, 0]
+    np.testing.assert_allclose(found, expected, rtol=1e-8, atol=1e-12)
+
+
 @given(st.text(alphabet="xy+-*/^(), .1e`_[]'\\:é", max_size=12))
 def test_any_text_is_read_or_refused_with_a_message(text):
     try:

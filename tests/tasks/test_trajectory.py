@@ -149,11 +149,10 @@ def test_an_estimate_at_its_bound_is_not_identified(system_file):
 def test_a_wrong_model_leads_the_verdict(decay):
     times = np.linspace(0, 12, 40)
     fit = fit_to(pd.DataFrame({"time": times, "x": 3 + np.sin(times)}), decay)
-    assert (
-        not fit.metrics["fits_data"]
-        and "does not fit" in fit.verdict[0]
-        and "does not hold" in fit.verdict[0]
-    )
+    assert not fit.metrics["fits_data"]
+    assert "does not fit" in fit.verdict[0] and "does not hold" in fit.verdict[0]
+    for derived in (fit.predict(times=[20], full_result=True), bfgrn.analyze(fit, "steady_states")):
+        assert not derived.trusted and "does not fit" in derived.verdict[0]
 
 
 def test_too_few_observations_unless_the_noise_is_given(decay):

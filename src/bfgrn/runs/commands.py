@@ -68,20 +68,13 @@ def analyze(settings: Settings, fit: Fit | None = None) -> Result:
 
     if (settings.system is None) == (settings.run is None and fit is None):
         raise BfgrnError("An analysis needs one of system=FILE and run=FOLDER, and not both.")
+    study = import_module(f"bfgrn.analysis.{settings.analysis.name}").analyze
     with running("analyze", settings) as run:
-        doubts = []
         if settings.system:
             circuit = Circuit.simulated(load_system(settings), settings.simulation, settings.seed)
-        else:
-            fit = fit or Fit.load(str(settings.run))
-            circuit = fit.module.fitted_circuit().adjusted(settings)
-            doubts = (
-                [] if fit.trusted else [f"This rests on a fit that is not to be relied on: {fit.verdict[0]}"]
-            )
-        result = import_module(f"bfgrn.analysis.{settings.analysis.name}").analyze(circuit, settings)
-        result.verdict[:0], result.trusted = doubts, result.trusted and not doubts
-        units = Units.of_model(fit.module.blueprint) if fit else Units.of_system(circuit.system)
-        return run.finish(result.in_units(units))
+            return run.finish(study(circuit, settings).in_units(Units.of_system(circuit.system)))
+        fit = fit or Fit.load(str(settings.run))
+        return run.finish(fit.qualify(study(fit.module.fitted_circuit().adjusted(settings), settings)))
 
 
 def collect(settings: Settings) -> Result:

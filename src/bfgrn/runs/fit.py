@@ -12,7 +12,7 @@ from anndata import AnnData
 from bfgrn.data.reading import read_data
 from bfgrn.data.tables import find_column
 from bfgrn.data.times import check_unit, time_unit
-from bfgrn.messages import BfgrnError, warn
+from bfgrn.messages import BfgrnError
 from bfgrn.report.result import Result
 from bfgrn.report.units import Units
 from bfgrn.runs.folder import own_folder
@@ -40,9 +40,13 @@ class Fit(Result):
         module, result = load_model(path)
         return cls(**vars(result), module=module, provenance=Provenance("train", module.settings, {}))
 
-    def predict(self, source: Source | None = None, /, **settings: Any) -> AnnData:
-        """Apply the model to new data, read as the training data was, or to `times=[...]`."""
-        return self.apply(resolve(settings), source).arrays["predictions.h5ad"]
+    def predict(self, source: Source | None = None, /, *, full_result: bool = False, **settings: Any) -> Any:
+        """Apply the model to new data, read as the training data was, or to `times=[...]`.
+
+        Returns the predictions as AnnData or, with `full_result`, a `Result` with the verdict and figures too.
+        """
+        result = self.apply(resolve(settings), source)
+        return result if full_result else result.predictions
 
     def save(self, path: str | os.PathLike, *, overwrite: bool = False) -> None:
         """Write a run folder, as `bfgrn train` does."""
@@ -67,26 +71,23 @@ class Fit(Result):
             raise BfgrnError("There is nothing to predict for. Give data.path=FILE or times=[...].")
         with running("predict", settings, source) as run, torch.random.fork_rng([]):
             torch.manual_seed(settings.seed)
-            if not self.trusted:
-                warn(f"The model's own verdict was: {self.verdict[0]}")
-            columns = self.module.extra_columns(settings, self.module.blueprint)
-            adata = (
-                None
-                if source is None
-                else read_data(
-                    source,
-                    settings.data,
-                    extra_columns=columns,
-                    query=True,
-                    may_stream=self.module.mini_batch,
-                )
-            )
-            unit = self.module.blueprint["time_unit"]
-            check_unit(settings.times or [], unit)
-            if adata is not None and time_unit(adata, settings.data):
-                check_unit(
-                    adata.obs[find_column(settings.data.time_column, adata.obs.columns)].unique(), unit
-                )
+            adata = None if source is None else self._read_query(source, settings)
+            check_unit(settings.times or [], self.module.blueprint["time_unit"])
             with self.module.scoring_on(accelerator_of(settings.trainer)):
-                result = self.module.apply_to(adata, settings)
-            return run.finish(result.in_units(Units.of_model(self.module.blueprint)))
+                return run.finish(self.qualify(self.module.apply_to(adata, settings)))
+
+    def qualify(self, result: Result) -> Result:
+        """What was derived from this fit takes on its units, and its doubts."""
+        if not self.trusted:
+            result.verdict.insert(0, f"This rests on a fit that is not to be relied on: {self.verdict[0]}")
+            result.trusted = False
+        return result.in_units(Units.of_model(self.module.blueprint))
+
+    def _read_query(self, source: Source, settings: Settings) -> AnnData:
+        task, roles = self.module, settings.data
+        columns = task.extra_columns(settings, task.blueprint)
+        adata = read_data(source, roles, extra_columns=columns, query=True, may_stream=task.mini_batch)
+        if time_unit(adata, roles):
+            labels = adata.obs[find_column(roles.time_column, adata.obs.columns)].unique()
+            check_unit(labels, task.blueprint["time_unit"])
+        return adata

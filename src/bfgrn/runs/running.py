@@ -1,5 +1,6 @@
 """What every command does around its work: gather findings, print the verdict, fill the run folder."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ class Run:
     def finish(self, result: R, write_model: Callable[[Path], None] | None = None) -> R:
         result.findings = self.findings
         result.metrics = {name: float(value) for name, value in result.metrics.items()}
-        log.info("\n%s", "\n".join(result.verdict))
+        log.log(logging.INFO if result.trusted else logging.WARNING, "\n%s", "\n".join(result.verdict))
         if self.folder:
             self.folder.publish(result, write_model)
         return result
