@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint install
+.PHONY: demo test test-wheel lint install
 
 demo: $(INSTALLED)
 	$(BIN)/bfgrn train experiment=stanoev_pinn simulation.noise=0.1 out=runs/demo/pinn overwrite=true
@@ -11,6 +11,9 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+test-wheel: $(INSTALLED)
+	scripts/check_install.sh
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
