@@ -61,18 +61,18 @@ def test_a_large_problem_is_solved_in_batches_whose_gradients_average_to_its_own
     assert len(gradients) == 3
     torch.testing.assert_close(gradients.mean(0), regression.gradients(-weights, KEPT)[0])
     costs = torch.ones_like(weights).index_fill(0, torch.tensor(74), 0)
-    *_, found = sparse_path(regression, [0.01, 0.02, 0.03], (costs, costs), KEPT)
+    *_, found = sparse_path(regression, [0.01, 0.02, 0.03], costs.expand(2, -1, -1), KEPT)
     assert torch.equal(found.weights[:-1].sign(), weights[:-1].sign())
 
 
 def test_the_path_finds_the_support_and_obeys_costs_and_known_decay():
     regression, costs = problem(WEIGHTS, KEPT, GAPS, noise=0.02), torch.ones_like(WEIGHTS)
     costs[-1] = 0
-    *_, found = sparse_path(regression, [0.01, 0.02, 0.03], (costs, costs), tensor(np.nan, 0.6))
+    *_, found = sparse_path(regression, [0.01, 0.02, 0.03], costs.expand(2, -1, -1), tensor(np.nan, 0.6))
     assert torch.equal(found.weights[:-1].sign(), WEIGHTS[:-1].sign())
     assert found.kept[1] == 0.6
     assert found.kept[0] == pytest.approx(0.4, abs=0.05)
 
-    (activators,) = sparse_path(regression, [0.02], (costs, 1e6 * costs), KEPT)
+    (activators,) = sparse_path(regression, [0.02], torch.stack([costs, 1e6 * costs]), KEPT)
     assert activators.weights[0, 0] > 1
     assert activators.weights[:-1].min() == 0

@@ -83,12 +83,12 @@ class Solution(NamedTuple):
 
 
 def sparse_path(
-    problem: Regression, penalties: Sequence[float], costs: tuple[Tensor, Tensor], known: Tensor
+    problem: Regression, penalties: Sequence[float], costs: Tensor, known: Tensor
 ) -> Iterator[Solution]:
     """Proximal gradient descent at each of the rising `penalties`, each starting from the last solution.
 
     The other way round, a gene without edges settles on "nothing changes" (k near 1), and none can enter.
-    `costs` [F, G] multiply the penalty of positive and of negative weights. The last feature is the constant.
+    `costs` [2, F, G] multiply the penalty of positive and of negative weights. The last feature is the constant.
     `known` [G] holds k where it is given, and NaN elsewhere.
     """
     weights = torch.zeros_like(costs[0])

@@ -104,6 +104,12 @@ def with_parameters(circuit: Circuit, values: dict[str, float]) -> Circuit:
     return replace(circuit, system=system, start=np.where(is_written, written, circuit.start))
 
 
+def knockout_labels(system: System, inputs: np.ndarray) -> list[str]:
+    """The genes that each row of `inputs` [N, I] knocks out, joined by commas."""
+    genes = np.array(system.genes)
+    return [",".join(genes[absent]) for absent in system.knocked_out(inputs)]
+
+
 def traced(task: Task, space: ParameterSpace, z: Tensor) -> dict[str, float]:
     """The parameters to infer at `z` [P], by name and in the user's units."""
     names = task.blueprint["system"]["infer"]

@@ -19,6 +19,7 @@ from bfgrn.messages import BfgrnError, listed
 from bfgrn.report.populations import draw_cells
 from bfgrn.report.result import Result
 from bfgrn.settings import Settings
+from bfgrn.tasks.circuit import knockout_labels
 
 
 @dataclass
@@ -108,9 +109,7 @@ def _describe(fitted: FittedPopulation, condition: np.ndarray) -> pd.DataFrame:
     system, levels = fitted.system, fitted.inputs[:, 0]
     table = pd.DataFrame(levels[:, : len(system.inputs)], columns=list(system.inputs))
     if system.dosed:
-        table["knockout"] = [
-            ",".join(np.array(system.genes)[absent]) for absent in system.knocked_out(levels)
-        ]
+        table["knockout"] = knockout_labels(system, levels)
     return table.iloc[condition]
 
 

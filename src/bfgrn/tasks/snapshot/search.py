@@ -47,6 +47,7 @@ class CloudSearch:
         self.gain = torch.full_like(self.marquardt.caution, torch.inf)
         self.jacobians: dict[int, Tensor] = {}
         self.due = list(range(len(self.z)))  # the starts whose Jacobian the next step takes anew
+        self.has_moved = torch.zeros_like(self.marquardt.is_settled)  # since its Jacobian was taken
 
     def step(self) -> None:
         residuals, z, _ = self.marquardt.best
@@ -63,12 +64,13 @@ class CloudSearch:
         step = change.nan_to_num().clamp(-LONGEST_STEP, LONGEST_STEP)
         self.gain = torch.where(self.marquardt.caution <= 1, -(gradient * change).sum(1), self.gain)
         self.marquardt.consider(self._point(space.clip(z.index_add(1, self.free, step))))
-        self.has_moved = (self.marquardt.best.z != z).any(1)
+        self.has_moved |= (self.marquardt.best.z != z).any(1)
 
     def plan_step(self) -> bool:
         """Whether the stage needs another step. Starts that stood still, or are done, keep their Jacobians."""
         is_done = self._is_done() if self.stage else self.marquardt.is_done
         self.due = (self.has_moved & ~is_done).nonzero()[:, 0].tolist()
+        self.has_moved &= is_done
         return not is_done.all()
 
     def end_stage(self) -> bool:

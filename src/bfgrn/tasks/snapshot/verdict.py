@@ -21,7 +21,7 @@ from bfgrn.tasks.snapshot.search import CloudSearch
 from bfgrn.tasks.snapshot.uncertainty import uncertainty_of
 
 KEPT_CELLS = 2048
-COMPARED_CELLS = 512
+DRAWN_CELLS = 512
 CHECKED_PARTICLES = 16
 FALSE_ALARMS = 1e-3
 AGREES = 0.01  # particles this close to the solver's, relative to the genes' sizes, have followed the ODE
@@ -43,8 +43,7 @@ def judge(
     snapshots = [*data.problem.snapshots, *data.held_out]
     random, times = np.random.default_rng(0), np.unique([fitted.origin, *(one.time for one in snapshots)])
     clean = fitted.populations(times, random)
-    assayed = fitted.blurred(clean[:, :, :COMPARED_CELLS], random)
-    assayed = assayed[..., [fitted.names.index(name) for name in cloud.outputs]]
+    assayed = fitted.blurred(clean, random)[..., [fitted.names.index(name) for name in cloud.outputs]]
     predicted = [assayed[one.condition, times.searchsorted(one.time)] for one in snapshots]
     distances = np.array(
         [_distances(one.values, cells) for one, cells in zip(snapshots, predicted, strict=True)]
@@ -87,7 +86,7 @@ def judge(
     result.tables["population.csv"] = pd.DataFrame(start | {"intrinsic_noise": unknowns.intrinsic_noise})
     result.tables["noise.csv"] = pd.DataFrame({"name": cloud.outputs, "noise": unknowns.noise})
     result.tables["fitted.csv"] = _fitted_rows(data.adata, fitted, times, clean.mean(axis=2))
-    figure = partial(draw_populations, cloud.outputs, snapshots, predicted)
+    figure = partial(draw_populations, cloud.outputs, snapshots, [cells[:DRAWN_CELLS] for cells in predicted])
     result.figures = {"Predicted over measured populations": figure} | result.figures
     return result, fitted, parameter_draws(space, z[:count], covariance)
 

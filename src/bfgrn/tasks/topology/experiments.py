@@ -46,9 +46,8 @@ def gather_experiments(timing: Timing) -> list[Experiment]:
 
 
 def _pooled(courses: list[Course]) -> Experiment:
-    rows, times = (
-        np.concatenate([getattr(course, name) for course in courses]) for name in ("rows", "times")
-    )
+    rows = np.concatenate([course.rows for course in courses])
+    times = np.concatenate([course.times for course in courses])
     place = STAGES * np.concatenate([course.progress() for course in courses])
     stage = place.astype(int)
     numbers = np.unique(stage)

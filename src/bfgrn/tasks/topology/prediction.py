@@ -19,6 +19,7 @@ from bfgrn.messages import BfgrnError, listed, note, warn
 from bfgrn.report.courses import draw_rows
 from bfgrn.report.result import Result
 from bfgrn.settings import Settings
+from bfgrn.tasks.circuit import knockout_labels
 from bfgrn.tasks.topology.expression import input_levels
 from bfgrn.tasks.topology.knockouts import check_knockouts, knocked_out
 
@@ -47,6 +48,8 @@ def predict_cells(circuit: Circuit, measured: list[str], adata: AnnData | None, 
     if adata is not None:
         rows = AnnData(rows.X, _described(rows.obs, adata.obs, origin, settings), rows.var)
         verdict = f"The circuit was solved from each of the {len(start):,} rows, from time {origin:g}."
+    elif system.dosed:
+        rows.obs["knockout"] = knockout_labels(system, inputs[rows.obs["series"], 0])
     return Result(
         [f"{verdict} The values are on the scale of system.yaml (transform {system.transform})."],
         tables={"predictions.csv": as_table(rows)},
@@ -88,7 +91,7 @@ def _check_conditions(system: System, measured: list[str], adata: AnnData) -> No
     for name in sorted(system.parameters.keys() & {*adata.obs, *adata.var_names}):
         note(
             f"The column '{name}' is not read: the circuit holds that input at {system.parameters[name]:g}. "
-            f"+parameters.{name}=VALUE changes it."
+            f"parameters.{name}=VALUE changes it."
         )
 
 

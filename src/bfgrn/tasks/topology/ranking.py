@@ -56,15 +56,10 @@ class Ranking(nn.Module):
             costs = self.costs.new_ones(2, design.features.shape[1], targets.stop - start)
             costs[:, :regulators], costs[:, -1] = self.costs[..., targets], 0
             penalties, known = [unit * penalty for penalty in self.penalties], self.known[targets]
-            plain, plain_costs = (
-                slice(regulators, None),
-                costs[:, regulators:],
-            )  # perturbations and the constant
-            (alone,) = sparse_path(
-                fitted.using(plain), penalties[:1], (plain_costs[0], plain_costs[1]), known
-            )
+            plain = slice(regulators, None)  # without edges, the perturbations and the constant are left
+            (alone,) = sparse_path(fitted.using(plain), penalties[:1], costs[:, plain], known)
             self.losses[0, targets] += held_out.using(plain).loss(alone.weights, alone.kept)
-            for level, solution in enumerate(sparse_path(fitted, penalties, (costs[0], costs[1]), known)):
+            for level, solution in enumerate(sparse_path(fitted, penalties, costs, known)):
                 weights = solution.weights[:regulators]
                 share = weights / (weights.abs().sum(0) + COMPETITION)
                 share += TIE_BREAK * solution.tension[:regulators]

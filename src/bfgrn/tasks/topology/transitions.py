@@ -94,21 +94,17 @@ class Design:
     def regressions(self, targets: slice) -> tuple[Regression, Regression]:
         """For the transitions to fit, and for those held out."""
         expression, resample = self.expression, self.resample
-        values, is_measured, is_knocked = (
-            torch.as_tensor(part)[:, targets][resample.rows[1:]]
-            for part in (expression.values, expression.is_measured, expression.is_knocked)
-        )
-        counts = (is_measured[1] & ~is_knocked[1]).float()
-        spread = values[1].std(0) + 1e-3
-        fitted, held_out = (
-            Regression(
-                self.features[part],
-                resample.gaps[part if len(resample.gaps) > 1 else slice(None), None],
-                values[0, part],
-                values[1, part],
-                counts[part] / counts[part].sum(0).clamp(min=1),
-                spread,
-            )
-            for part in (slice(resample.fitted), slice(resample.fitted, None))
-        )
-        return fitted, held_out
+
+        def pick(table: np.ndarray, step: int) -> Tensor:
+            return torch.as_tensor(table)[:, targets][resample.rows[step]]
+
+        before, after = pick(expression.values, 1), pick(expression.values, 2)
+        counts = (pick(expression.is_measured, 2) & ~pick(expression.is_knocked, 2)).float()
+        spread = after.std(0) + 1e-3
+
+        def regression(part: slice) -> Regression:
+            gaps = resample.gaps[part] if len(resample.gaps) > 1 else resample.gaps
+            weight = counts[part] / counts[part].sum(0).clamp(min=1)
+            return Regression(self.features[part], gaps[:, None], before[part], after[part], weight, spread)
+
+        return regression(slice(resample.fitted)), regression(slice(resample.fitted, None))

@@ -65,10 +65,8 @@ class TrajectoryTask(CircuitTask):
         network = NetworkFit(self.candidates().detach().double().numpy(), states)
         estimates = best_estimates(data, network, self.settings.task.polish)
         solution = estimates[0].solution
-        self.estimate, self.start = (
-            torch.tensor(course.space.values(solution.z)),
-            torch.tensor(solution.start),
-        )
+        self.estimate = torch.tensor(course.space.values(solution.z))
+        self.start = torch.tensor(solution.start)
         self.draws = torch.tensor(parameter_draws(course.space, solution.z, estimates[0].covariance.shared))
         return judge(data, network, estimates, self.settings.task.polish)
 
