@@ -1,6 +1,5 @@
 import json
 import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -321,14 +320,17 @@ def test_mistakes_are_named(change, settings, message):
         bfgrn.check("topology", change(tracks(2)), **settings)
 
 
-def test_the_commands_of_the_tutorial(public_data, command, tmp_path):
-    text = (ROOT / "docs/tutorials/semrau.md").read_text(encoding="utf-8").replace("\\\n", "")
-    for line in "".join(re.findall(r"```bash\n(.*?)```", text, re.DOTALL)).splitlines():
-        program, first, *rest = shlex.split(line)
-        if program == "bfgrn":
-            command(first, *rest)
-        else:
-            subprocess.run([sys.executable, ROOT / first, *rest], cwd=tmp_path, check=True)
+def test_real_cells_under_retinoic_acid(public_data, command, tmp_path):
+    subprocess.run([sys.executable, ROOT / "scripts/topology_data.py", tmp_path], check=True)
+    inputs = ["data.path=cells.csv", "task.inputs=[RA]", "reference=chip.csv"]
+    command("train", "task=topology", *inputs, "out=runs/semrau")
+    command(
+        "analyze",
+        "run=runs/semrau",
+        "analysis=knockout",
+        "analysis.genes=[Esrrb]",
+        "out=runs/semrau_knockout",
+    )
     metrics = json.loads((tmp_path / "runs/semrau/metrics.json").read_text())
     assert metrics["auroc"] > 0.58
     assert metrics["fits_data"] == 1
