@@ -16,7 +16,8 @@ from bfgrn.messages import BfgrnError
 from bfgrn.report.result import Result
 from bfgrn.report.units import Units
 from bfgrn.runs.folder import own_folder
-from bfgrn.runs.inputs import Provenance, Source, choose_source
+from bfgrn.runs.inputs import Source, choose_source
+from bfgrn.runs.provenance import Provenance
 from bfgrn.runs.running import running
 from bfgrn.settings import Settings, override, resolve
 from bfgrn.tasks.saved import load_model, save_model

@@ -14,7 +14,8 @@ from filelock import FileLock, Timeout
 from bfgrn.data.writing import write_h5ad, write_table
 from bfgrn.messages import BfgrnError, listed, log
 from bfgrn.report.result import Result
-from bfgrn.runs.inputs import Provenance, input_files
+from bfgrn.runs.inputs import input_files
+from bfgrn.runs.provenance import Provenance
 
 STATUS = "status.json"
 CHECKPOINT = "last.ckpt"

@@ -10,7 +10,8 @@ from typing import TypeVar
 from bfgrn.messages import Finding, collect_findings, log
 from bfgrn.report.result import Result
 from bfgrn.runs.folder import RunFolder, own_folder
-from bfgrn.runs.inputs import Provenance, Source
+from bfgrn.runs.inputs import Source
+from bfgrn.runs.provenance import Provenance
 from bfgrn.settings import Settings
 
 R = TypeVar("R", bound=Result)
