@@ -42,9 +42,12 @@ def warn(text: str) -> None:
 
 
 def _record(finding: Finding) -> None:
-    log.log(logging.WARNING if finding.is_warning else logging.INFO, "%s", finding)
-    if (findings := _findings.get()) is not None:
+    findings = _findings.get()
+    if findings is not None:
+        if finding in findings:  # a file may be read twice in one command
+            return
         findings.append(finding)
+    log.log(logging.WARNING if finding.is_warning else logging.INFO, "%s", finding)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import ast
 import math
 import re
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import sympy
@@ -75,6 +76,7 @@ OPERATORS: dict[type, Callable[..., Expr]] = {
 }
 NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 NAME = r"[^\W\d]\w*"
+Words = tuple[str | float, ...]  # the names and numbers of a text, in order
 
 
 def parse(text: str, meanings: Mapping[str, Expr], where: str) -> Expr:
@@ -83,12 +85,14 @@ def parse(text: str, meanings: Mapping[str, Expr], where: str) -> Expr:
         if len(text) > LONGEST_TEXT:
             raise BfgrnError(f"it has {len(text)} characters, and the limit is {LONGEST_TEXT}.")
         source, words = _mask_words(text, meanings)
-        expression = _build(ast.parse(source, mode="eval").body, words, meanings, depth=0)
-        if expression.has(sympy.zoo, sympy.nan, sympy.oo, -sympy.oo):
-            raise ArithmeticError
-        if any(call.args[0].has(neighbors) for call in expression.atoms(neighbors)):
-            raise BfgrnError("neighbors() cannot stand inside neighbors().")
-        return expression
+        names = [word for word in words if isinstance(word, str)]
+        try:
+            return _expression(source, tuple(words), tuple((name, meanings.get(name)) for name in names))
+        except KeyError as error:
+            raise BfgrnError(
+                f"'{error.args[0]}' is not known here. {suggest(error.args[0], meanings)} "
+                "A parameter must be listed under parameters or infer."
+            ) from None
     except BfgrnError as error:
         problem = str(error)
     except SyntaxError as error:
@@ -103,9 +107,23 @@ def parse(text: str, meanings: Mapping[str, Expr], where: str) -> Expr:
     raise BfgrnError(f"In {where}, '{text[:120]}': {problem}")
 
 
+@lru_cache(maxsize=4096)
+def _expression(source: str, words: Words, meanings: tuple[tuple[str, Expr | None], ...]) -> Expr:
+    """Cached, since SymPy takes milliseconds for each term, and every copy of a system reads its text again."""
+    known = {name: meaning for name, meaning in meanings if meaning is not None}
+    expression = _build(ast.parse(source, mode="eval").body, words, known, depth=0)
+    if expression.has(sympy.zoo, sympy.nan, sympy.oo, -sympy.oo):
+        raise ArithmeticError
+    if any(call.args[0].has(neighbors) for call in expression.atoms(neighbors)):
+        raise BfgrnError("neighbors() cannot stand inside neighbors().")
+    return expression
+
+
 def _mask_words(text: str, meanings: Mapping[str, Expr]) -> tuple[str, list[str | float]]:
     """Swap names and numbers for w0, w1, ..., so that `lambda` or `NKX2-1` means nothing to Python's grammar."""
-    unusual = sorted((name for name in meanings if not re.fullmatch(NAME, name)), key=len, reverse=True)
+    text = re.sub("[−–]", "-", text)
+    unusual = [name for name in meanings if name in text and not re.fullmatch(NAME, name)]
+    unusual.sort(key=len, reverse=True)
     declared = "".join(rf"{re.escape(name)}(?![\w.])|" for name in unusual)
     words: list[str | float] = []
 
@@ -121,23 +139,16 @@ def _mask_words(text: str, meanings: Mapping[str, Expr]) -> tuple[str, list[str 
         return f" w{len(words) - 1} "
 
     tokens = rf"`([^`]+)`|({declared}{NAME})|({NUMBER})|([-+*/^(),])|(\S)"
-    return " ".join(re.sub(tokens, mask, re.sub("[−–]", "-", text)).split()), words
+    return " ".join(re.sub(tokens, mask, text).split()), words
 
 
-def _build(node: ast.AST, words: list[str | float], meanings: Mapping[str, Expr], depth: int) -> Expr:
+def _build(node: ast.AST, words: Words, meanings: Mapping[str, Expr], depth: int) -> Expr:
     if depth > DEEPEST_NESTING:
         raise BfgrnError(f"functions and powers are nested more than {DEEPEST_NESTING} deep.")
     match node:
         case ast.Name(id=mask):
             word = words[int(mask[1:])]
-            if isinstance(word, float):
-                return number(word)
-            if word not in meanings:
-                raise BfgrnError(
-                    f"'{word}' is not known here. {suggest(word, meanings)} "
-                    "A parameter must be listed under parameters or infer."
-                )
-            return meanings[word]
+            return number(word) if isinstance(word, float) else meanings[word]
         case ast.BinOp(left, ast.Pow(), right):
             return _power(*(_build(side, words, meanings, depth + 1) for side in (left, right)))
         case ast.BinOp(left, operator, right) if type(operator) in OPERATORS:

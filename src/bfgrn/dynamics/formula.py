@@ -109,7 +109,9 @@ class _Block:
         self, expressions: Sequence[Expr], arguments: Arguments, means: Sequence[Symbol] = ()
     ) -> None:
         self.size = len(expressions)
-        self.has_parameters = any(expression.has(*arguments.parameters) for expression in expressions)
+        self.has_parameters = any(
+            not each.free_symbols.isdisjoint(arguments.parameters) for each in expressions
+        )
         symbols = [TIME, *arguments.genes, *arguments.parameters, *arguments.inputs, *means]
         self.values = Kernel(expressions, symbols)
         self.table = Kernel(expressions, symbols, [*arguments.genes, *arguments.parameters, *means])

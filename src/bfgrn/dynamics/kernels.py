@@ -28,16 +28,15 @@ class Kernel:
         self, expressions: Sequence[Expr], symbols: Sequence[Symbol], variables: Sequence[Symbol] = ()
     ) -> None:
         # The generated code holds only these names and numbers: none of the user's text.
-        safe = {symbol: Symbol(f"arg{index}") for index, symbol in enumerate(symbols)}
-        self.symbols = list(safe.values())
+        self._safe = {symbol: f"arg{index}" for index, symbol in enumerate(symbols)}
         self.shape = (len(expressions), 1 + len(variables))
         # The entries that are not always 0: the flat place of each, its expression, and what it is derived by.
         self._entries: dict[int, tuple[Expr, Symbol | None]] = {}
+        column_of = {variable: column for column, variable in enumerate(variables, 1)}
         for row, expression in enumerate(expressions):
-            renamed, used = expression.xreplace(safe), expression.free_symbols
-            for column, variable in enumerate([None, *variables]):
-                if variable is None or variable in used:
-                    self._entries[row * self.shape[1] + column] = renamed, safe.get(variable)
+            self._entries[row * self.shape[1]] = expression, None
+            for variable in sorted(expression.free_symbols & column_of.keys(), key=column_of.__getitem__):
+                self._entries[row * self.shape[1] + column_of[variable]] = expression, variable
         self._places = np.array(list(self._entries), dtype=int)
 
     def __call__(self, time: Array, state: Array, *more: Array) -> Array:
@@ -64,7 +63,7 @@ class Kernel:
         batch = state.shape[:-1]
         if not state.size or not self._entries:
             return np.zeros(batch + self.shape, state.dtype)
-        packed, end = np.empty((*batch, len(self.symbols))), 1
+        packed, end = np.empty((*batch, len(self._safe))), 1
         packed[..., 0] = time
         for part in (state, *more):
             packed[..., end : (end := end + part.shape[-1])] = part
@@ -79,6 +78,8 @@ class Kernel:
     def _machine_code(self) -> Callable[[np.ndarray], np.ndarray]:
         @cache
         def converted(node: Expr) -> symengine.Basic:
+            if node.is_Symbol:
+                return symengine.Symbol(self._safe[node])
             parts = [converted(part) for part in node.args]
             if isinstance(node, choose):
                 return symengine.Piecewise((parts[2], parts[0] > parts[1]), (parts[3], True))
@@ -88,7 +89,8 @@ class Kernel:
             converted(expression) if by is None else converted(expression).diff(converted(by))
             for expression, by in self._entries.values()
         ]
-        return symengine.Lambdify(self.symbols, entries, backend="llvm", cse=True, opt_level=1)
+        symbols = [converted(symbol) for symbol in self._safe]
+        return symengine.Lambdify(symbols, entries, backend="llvm", cse=True, opt_level=1)
 
     @cached_property
     def _torch_function(self) -> Callable[..., list[Array]]:
@@ -102,4 +104,6 @@ class Kernel:
             "log": torch.log,
             "choose": lambda a, b, x, y: torch.where(a > b, x, y),
         }
-        return sympy.lambdify(self.symbols, entries, [functions], cse=True, docstring_limit=0)
+        safe = {symbol: Symbol(name) for symbol, name in self._safe.items()}
+        entries = [entry.xreplace(safe) for entry in entries]
+        return sympy.lambdify(list(safe.values()), entries, [functions], cse=True, docstring_limit=0)
