@@ -51,12 +51,14 @@ def test_noise_is_told_apart_from_the_initial_spread(decay, tmp_path):
 
 
 @pytest.mark.parametrize("task", ["snapshot", "trajectory"])
-def test_a_parameter_set_at_predict_moves_the_initial_state(system_file, task):
+def test_a_parameter_set_later_moves_the_initial_state(system_file, task):
     system = system_file("equations: {x: 2 - d * x}\ninitial: {x: x0}\ninfer: [d, x0]")
     cells = decaying_cells(noise=0.05, draw=lambda _, n: np.ones(n))
     table = cells if task == "snapshot" else cells.groupby("time", as_index=False).mean()
-    predicted = bfgrn.train(task, table, system=system).predict(times=[2], parameters={"x0": 10})
-    assert predicted.X.mean() == pytest.approx(4 + 6 / np.e, rel=0.02)
+    fit, changed = bfgrn.train(task, table, system=system), {"parameters": {"x0": 10}}
+    assert fit.predict(times=[2], **changed).X.mean() == pytest.approx(4 + 6 / np.e, rel=0.02)
+    effect = bfgrn.analyze(fit, {"name": "knockout", "genes": ["x"], "end": 2}, **changed)
+    assert effect.knockout["before"][0] == pytest.approx(4 + 6 / np.e, rel=0.02)
 
 
 def test_the_jacobian_is_that_of_the_residuals(decay):

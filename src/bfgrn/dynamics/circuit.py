@@ -55,12 +55,19 @@ class Circuit:
         starts_positive = np.mean(self.start < -0.05 * self.scale) < 0.2
         return bool(starts_positive and self.system.stays_positive(parameters, self.inputs[0], self.scale))
 
+    def with_parameters(self, values: dict[str, float]) -> "Circuit":
+        """With other values of some parameters, and with the states under `initial` that they and the inputs give."""
+        system = adjust(self.system, values)
+        written = system.start(0.0, self.start, system.values(), self.inputs)
+        is_written = np.isin(system.genes, list(system.initial)) & ~system.knocked_out(self.inputs)
+        return dataclasses.replace(self, system=system, start=np.where(is_written, written, self.start))
+
     def adjusted(self, settings: Settings) -> "Circuit":
         """A fitted circuit under one condition, with `parameters.*`, `tissue.*` and `simulation.inputs` applied.
 
         The condition is that of the first series with no knockout, if there is one.
         """
-        system = adjust(self.system, settings.parameters)
+        system = self.system
         is_intact = self.inputs[..., len(self.system.inputs) :].all(axis=(1, 2))
         reference = self.inputs[is_intact.argmax()]
         alike = (self.inputs == reference).all(axis=(1, 2))
@@ -85,5 +92,6 @@ class Circuit:
                 array.reshape(start[..., 0].size, array.shape[-1])[cells] for array in (start, inputs)
             )
         is_set = np.isin(system.infer, list(settings.parameters))
-        draws = None if self.draws is None else np.where(is_set, system.values(), self.draws)
-        return Circuit(system, start, inputs, self.period, self.scale, draws)
+        circuit = Circuit(system, start, inputs, self.period, self.scale).with_parameters(settings.parameters)
+        circuit.draws = None if self.draws is None else np.where(is_set, circuit.system.values(), self.draws)
+        return circuit

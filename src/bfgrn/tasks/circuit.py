@@ -1,7 +1,6 @@
 """What tasks that fit equations share: prediction, and for a given system its estimates and their uncertainty."""
 
 from abc import abstractmethod
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from bfgrn.data.transform import Transform
 from bfgrn.dynamics.circuit import Circuit
 from bfgrn.dynamics.scales import ParameterSpace
 from bfgrn.dynamics.system import System
-from bfgrn.dynamics.system_file import adjust, load_system, system_from
+from bfgrn.dynamics.system_file import load_system, system_from
 from bfgrn.messages import BfgrnError
 from bfgrn.report.result import Result
 from bfgrn.settings import Settings, plain
@@ -36,7 +35,7 @@ class EquationTask(Task):
         elif adata is not None:
             values = adata.to_df().set_axis(circuit.system.spelled(list(adata.var_names)), axis=1)
             check_units(values, pd.Series(circuit.scale, circuit.system.genes), circuit.start)
-        return self.predict(with_parameters(circuit, settings.parameters), adata, settings)
+        return self.predict(circuit.with_parameters(settings.parameters), adata, settings)
 
 
 class CircuitTask(EquationTask):
@@ -92,16 +91,6 @@ class CircuitTask(EquationTask):
             if name in state_dict:
                 buffer.resize_(state_dict[name].shape)
         return super().load_state_dict(state_dict, strict, assign)
-
-
-def with_parameters(circuit: Circuit, values: dict[str, float]) -> Circuit:
-    """`circuit` with other values of some parameters, and with the states under `initial` that follow from them."""
-    if not values:
-        return circuit
-    system = adjust(circuit.system, values)
-    written = system.start(np.array(0.0), circuit.start, system.values(), circuit.inputs)
-    is_written = np.isin(system.genes, list(system.initial)) & ~system.knocked_out(circuit.inputs)
-    return replace(circuit, system=system, start=np.where(is_written, written, circuit.start))
 
 
 def knockout_labels(system: System, inputs: np.ndarray) -> list[str]:
