@@ -71,6 +71,16 @@ class Relay:
         change[:, genes, 1 + len(a) + genes] -= d * state
         return change
 
+    @staticmethod
+    def jacobian(state, parameters):
+        a, d = np.reshape(parameters, (2, -1))
+        genes, free = np.arange(len(a)), 1 / (1 + state**2)
+        before, after, slope = genes - 1, (genes + 1) % len(a), 2 * state * free**2
+        jacobian = np.diag(-d)
+        jacobian[genes, before] += a * slope[before] * free[after]
+        jacobian[genes, after] -= a * (1 - free[before]) * slope[after]
+        return jacobian
+
 
 CIRCUITS = {"four_cells": FourCells, "relay": Relay}
 

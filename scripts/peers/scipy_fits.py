@@ -1,7 +1,7 @@
 """Circuits solved and fitted with SciPy alone."""
 
 import numpy as np
-from peers.circuits import CIRCUITS, as_array, relative_error, start_points
+from peers.circuits import CIRCUITS, Relay, as_array, relative_error, start_points
 from scipy.integrate import odeint, solve_ivp
 from scipy.optimize import fsolve, least_squares
 
@@ -28,12 +28,14 @@ def best_fit(solve, values, starts):
 
 
 def fit(circuit, times, values, starts, solver="odeint"):
-    """All series are solved as one system. Its stiff steps would need a dense Jacobian, so that is kept banded."""
+    """All series are solved as one system. A dense Jacobian of it would be huge, so stiff steps use the diagonal."""
     initial = np.zeros((len(values), values.shape[2], 1 + len(starts[0])))
     initial[..., 0] = values[:, 0]
 
     def solve(logs):
-        def rates(_, flat, parameters=np.exp(logs)):  # noqa: B008
+        parameters = np.exp(logs)
+
+        def rates(_, flat):
             return circuit.joint_rates(flat.reshape(initial.shape), parameters).ravel()
 
         if solver == "odeint":
@@ -64,7 +66,7 @@ def simulate_many(circuit, times, start, parameters):
 def simulation(truth, series, end, points):
     def run():
         start = np.random.default_rng(0).uniform(0, 3, (series, len(truth) // 2))
-        simulate_many(CIRCUITS["relay"], np.linspace(0, end, points), start, truth)
+        simulate_many(Relay, np.linspace(0, end, points), start, truth)
 
     return run
 
@@ -75,7 +77,7 @@ def steady_states(truth, starts):
     def run():
         found = set()
         for start in np.random.default_rng(0).uniform(0, 4, (starts, len(truth) // 2)):
-            state, _, status, _ = fsolve(CIRCUITS["relay"].rates, start, (truth,), full_output=True)
+            state, _, status, _ = fsolve(Relay.rates, start, (truth,), Relay.jacobian, full_output=True)
             if status == 1 and state.min() > 0:
                 found.add(tuple(state.round(3)))
         return len(found)

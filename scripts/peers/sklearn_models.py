@@ -15,7 +15,7 @@ from sklearn.neural_network import MLPRegressor
 from sklearn.preprocessing import StandardScaler
 
 
-def _cells(path):
+def labelled_cells(path):
     adata = anndata.read_h5ad(path)
     parts = [(adata.obs["split"] == part).to_numpy() for part in ("train", "val", "test")]
     return np.log1p(adata.X.toarray()), adata.obs["cell_type"].to_numpy(), parts
@@ -23,7 +23,7 @@ def _cells(path):
 
 def classify(path):
     def run():
-        values, labels, (train, val, test) = _cells(path)
+        values, labels, (train, val, test) = labelled_cells(path)
         models = [
             LogisticRegression(C=c, max_iter=1000).fit(values[train], labels[train])
             for c in (0.003, 0.01, 0.03, 0.1, 1)
@@ -38,7 +38,7 @@ def impute(path):
     """It hides 60% of the test values, as bfgrn does, though not the same ones."""
 
     def run():
-        values, _, (train, _, test) = _cells(path)
+        values, _, (train, _, test) = labelled_cells(path)
         is_hidden = np.random.default_rng(0).random(values[test].shape) < 0.6
         imputer = KNNImputer(n_neighbors=30).fit(values[train])
         filled = imputer.transform(np.where(is_hidden, np.nan, values[test]))

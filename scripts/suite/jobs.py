@@ -103,23 +103,27 @@ def topology(folder, large):
     yield job("predict", "topology", size, trained(folder, "topology") | {"times": [1, 5, 10]})
 
 
-def cell_task(folder, task, shape, score, peer):
-    path, prior = inputs.atlas(folder, *shape)
-    data = {"path": path, "split_key": "split"} | ({"label_key": "cell_type"} if task == "classify" else {})
+def cell_jobs(folder, task, shape, data, prior, score, peers):
     fit, size = {"task": task, "data": data, "prior": prior}, f"{shape[1]:,} genes × {shape[0]:,} cells"
     yield job("check", task, size, fit)
-    yield job("train", task, size, fit, score, {peer: [f"sklearn_models:{task}", path]})
-    yield job("predict", task, size, trained(folder, task) | {"data": {"path": path}})
+    yield job("train", task, size, fit, score, peers)
+    yield job("predict", task, size, trained(folder, task) | {"data": {"path": data["path"]}})
 
 
 def classify(folder, large):
-    shape = (20_000, 2000, 20) if large else (1000, 200, 5)
-    return cell_task(folder, "classify", shape, "macro_f1", "scikit-learn logistic")
+    shape = (8000, 2000, 20) if large else (1000, 200, 5)
+    path, prior = inputs.atlas(folder, *shape)
+    data = {"path": path, "split_key": "split", "label_key": "cell_type"}
+    peers = {"PyG GATConv": ["pyg_models:classify", path, prior]}
+    peers["scikit-learn logistic"] = ["sklearn_models:classify", path]
+    return cell_jobs(folder, "classify", shape, data, prior, "macro_f1", peers)
 
 
 def impute(folder, large):
-    shape = (5000, 1000, 20) if large else (500, 100, 5)
-    return cell_task(folder, "impute", shape, "mse", "scikit-learn neighbours")
+    shape = (4000, 1000, 20) if large else (500, 100, 5)
+    path, prior = inputs.atlas(folder, *shape)
+    peers = {"scikit-learn neighbours": ["sklearn_models:impute", path]}
+    return cell_jobs(folder, "impute", shape, {"path": path, "split_key": "split"}, prior, "mse", peers)
 
 
 def forecast(folder, large):
