@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from bfgrn.messages import show_messages
+from bfgrn.messages import BfgrnError, show_messages
 from bfgrn.report.result import Result
 from bfgrn.runs import commands
 from bfgrn.runs.fit import Fit
@@ -86,5 +86,7 @@ def _training(task: Any, source: Source | None, settings: dict[str, Any]) -> tup
 
 
 def _settings(**values: Any) -> Settings:
+    if isinstance(values.get("pretrained"), Fit):
+        raise BfgrnError('pretrained takes a run folder. Call fit.save("FOLDER"), and give that.')
     show_messages()
     return resolve(values)

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import bfgrn
@@ -173,3 +174,49 @@ def test_each_pick_of_a_design_is_the_best_by_the_closed_form(system_file):
 def test_bad_input_names_its_cause(system_file, text, analysis, cause):
     with pytest.raises(BfgrnError, match=cause):
         bfgrn.analyze(system_file(text), analysis)
+
+
+DOSED = "equations: {x: k * (1 + dose) - x, y: x - y}\ninputs: [dose]\ninfer: [k]"
+
+
+def test_a_fit_is_studied_at_its_lowest_inputs_and_predicts_at_others(system_file):
+    times = np.tile(np.arange(8.0), 2)
+    doses = np.repeat([3, 0], 8)  # the series whose name comes first is the treated one
+    table = pd.DataFrame({"series": np.repeat(["a", "b"], 8), "dose": doses, "time": times})
+    table["x"] = 2 * (1 + doses) * (1 - np.exp(-times))
+    table["y"] = table["x"] - 2 * (1 + doses) * times * np.exp(-times)
+    fit = bfgrn.train("trajectory", table, system=system_file(DOSED))
+
+    states = bfgrn.analyze(fit, "steady_states")
+    assert (
+        states.steady_states["x"][0] == pytest.approx(2) and "dose = 0, from 1 of the 2" in states.verdict[-1]
+    )
+    without = bfgrn.analyze(fit, "steady_states", simulation={"knockout": ["y"], "inputs": {"dose": 1}})
+    assert without.steady_states.loc[0, ["x", "y"]].tolist() == pytest.approx([4, 0])
+
+    np.testing.assert_allclose(fit.predict(times=[30], simulation={"inputs": {"dose": 4}}).X, 10, rtol=1e-4)
+    np.testing.assert_allclose(fit.predict(times=[30], simulation={"knockout": ["x"]}).X, 0, atol=1e-6)
+    with pytest.raises(BfgrnError, match="come from its columns"):
+        fit.predict(table, simulation={"inputs": {"dose": 4}})
+
+
+def test_a_branch_is_followed_through_a_kink(system_file):
+    system = system_file("equations: {x: a - x, y: 'min(x, 2) - y'}\nparameters: {a: 2}")
+    result = bfgrn.analyze(system, {"name": "bifurcation", "parameter": "a", "range": [1, 3]})
+    assert result.trusted and result.branches["branch"].nunique() == 1
+    np.testing.assert_allclose(result.branches["y"], np.minimum(result.branches["x"], 2), atol=1e-6)
+
+
+def test_intact_cells_have_the_same_fates_whichever_gene_is_knocked_out(system_file):
+    system = system_file("""
+        equations:
+          x: 4 * inhibit(y, 3) - x
+          y: 4 * inhibit(x, 3) - y
+          z: x + 20 * inhibit(w, 2) - z
+          w: 3 - w
+    """)
+    fates = [bfgrn.analyze(system, {"name": "knockout", "genes": [gene]}).fates for gene in "yw"]
+    first, second = (
+        table.query("condition == 'before' and fraction > 0")["fate"].tolist() for table in fates
+    )
+    assert first == second == ["x, z high", "y high"]

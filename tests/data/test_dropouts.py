@@ -14,6 +14,12 @@ def test_dropouts_are_told_from_shallow_counts():
     assert not has_dropouts(np.random.default_rng(0).poisson(TRUTH).astype(float))
 
 
+def test_zeros_of_deep_counts_are_dropouts_only_in_excess():
+    counts = np.random.default_rng(0).poisson(40 * TRUTH**1.5).astype(float)
+    assert (counts == 0).mean() > 0.05 and not has_dropouts(counts)
+    assert has_dropouts(counts * ~IS_LOST)
+
+
 def test_gaps_and_zeros_are_restored_and_measurements_kept():
     for values, zeros in ((TRUTH * ~IS_LOST, True), (np.where(IS_LOST, np.nan, TRUTH), False)):
         filled = fill_gaps(values, CLOCK, zeros)

@@ -51,7 +51,8 @@ def analyze(circuit: Circuit, settings: Settings) -> Result:
     if not continuation.is_complete:
         verdict.insert(
             0,
-            "Some branches were missed or cut short. Narrow analysis.range, or raise analysis.starts.",
+            "Some branches were missed or cut short, as one is where it turns back at a kink of min or max. "
+            "If the equations have none, narrow analysis.range or raise analysis.starts.",
         )
     return Result(
         verdict,

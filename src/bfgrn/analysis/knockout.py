@@ -29,10 +29,8 @@ def analyze(circuit: Circuit, settings: Settings) -> Result:
             f"No gene was named. Add analysis.genes=[...] with some of: {listed(circuit.system.genes)}."
         )
     circuit.system.check_genes(genes, "analysis.genes")
-    origin, end = (
-        circuit.period[0],
-        circuit.period[1] if settings.analysis.end is None else settings.analysis.end,
-    )
+    origin = circuit.period[0]
+    end = circuit.period[1] if settings.analysis.end is None else settings.analysis.end
     if end <= origin:
         raise BfgrnError(f"analysis.end={end:g} is not after the start, at {origin:g}.")
     times = np.linspace(origin, end, POINTS)
@@ -75,13 +73,8 @@ def _courses(
     circuit: Circuit, times: np.ndarray, genes: list[str], dose: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Mean courses [1 + draws, T, G] and end states [1 + draws, N, C, G]: of the estimates, then of each draw."""
-    system, count = circuit.system, max(MOST_CELLS // circuit.system.cells, 1)
-    start, inputs = circuit.start[:count], circuit.inputs[:count]
-    doses = dict(zip(system.dosed, np.moveaxis(inputs[..., len(system.inputs) :], -1, 0), strict=True))
-    doses |= {gene: dose * doses.get(gene, np.ones(inputs.shape[:2])) for gene in genes}
-    inputs = np.dstack([inputs[..., : len(system.inputs)], *doses.values()])
-    system = system.replace(dosed=tuple(doses))
-    start = np.where(system.knocked_out(inputs), 0, start)
+    dosed, count = circuit.with_doses(genes, dose), max(MOST_CELLS // circuit.system.cells, 1)
+    system, start, inputs = dosed.system, dosed.start[:count], dosed.inputs[:count]
     values = np.vstack([system.values(), *([] if circuit.draws is None else circuit.draws[:DRAWS])])
     means, ends = [], []
     for batch in np.array_split(values, min(-(-len(values) * start.size // BATCH_STATES), len(values))):
@@ -98,12 +91,11 @@ def _fates(circuit: Circuit, ends: np.ndarray) -> np.ndarray | None:
     """A label for each cell of `ends` [2, draws, N, C, G], or None if they fall into no few groups."""
     if not depends_on_time(circuit.system) and (primed := primed_state(circuit)) is not None:
         return cell_fates(circuit, primed, ends)
-    # With no fate genes, an end state is named after the genes that are high in it.
-    own = ends[:, 0].reshape(-1, ends.shape[-1])
-    middle, splits = (
-        (own.min(axis=0) + own.max(axis=0)) / 2,
-        np.ptp(ends[:, 0], axis=(1, 2)).max(axis=0) > 0.5 * circuit.scale,
-    )
+    # With no fate genes, an end state is named after the genes that are high in it. Where the intact cells
+    # split, they alone set what is high, so that different knockouts share their names.
+    spread = np.ptp(ends[:, 0], axis=(1, 2)) > 0.5 * circuit.scale
+    own, splits = (ends[0, 0], spread[0]) if spread[0].any() else (np.concatenate(ends[:, 0]), spread[1])
+    middle = (own.min(axis=(0, 1)) + own.max(axis=(0, 1))) / 2
     patterns, which = np.unique(
         (ends > middle)[..., splits].reshape(ends[..., 0].size, splits.sum()), axis=0, return_inverse=True
     )

@@ -16,6 +16,9 @@ def has_dropouts(values: np.ndarray) -> bool:
     if is_zero.mean() < 0.02 or np.nanmin(values) < 0:
         return False
     is_seen = values > 0
+    # Sampling alone leaves about as many ones and twos among counts as zeros.
+    if (values[is_seen] % 1 == 0).all() and is_zero.sum() < 2 * (is_seen & (values <= 2)).sum():
+        return False
     smallest = values.min(axis=0, where=is_seen, initial=np.inf)
     largest = values.max(axis=0, where=is_seen, initial=1e-30)
     return bool(np.median(smallest / largest) < 0.02)

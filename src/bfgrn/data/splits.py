@@ -73,7 +73,10 @@ def split_rows(
         raise BfgrnError("No row is left to train on: all are unlabelled, or marked for another part.")
 
     levels = _levels(obs, settings, unit, labels != UNUSED)
+    marked = np.count_nonzero(labels == "test")
     seen = _keep_out_of_test(labels, levels[0][1], never_test)
+    if lost := marked - np.count_nonzero(labels == "test"):
+        words += f", less {lost:,} of their {marked:,} rows that the pre-trained model was trained on"
     rng = np.random.default_rng(seed)
     order = _name_order(adata)
     share = 1.0  # of all rows, still in training

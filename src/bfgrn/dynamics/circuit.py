@@ -10,8 +10,8 @@ from bfgrn.dynamics.solver import SolverError, solve
 from bfgrn.dynamics.system import System
 from bfgrn.dynamics.system_file import adjust
 from bfgrn.dynamics.tissue import build_tissue
-from bfgrn.messages import BfgrnError, listed, note, suggest
-from bfgrn.settings import Settings, SimulationSettings
+from bfgrn.messages import BfgrnError, listed, suggest
+from bfgrn.settings import Settings, SimulationSettings, TissueSettings
 
 RANDOM_CELLS = 256
 
@@ -55,43 +55,56 @@ class Circuit:
         starts_positive = np.mean(self.start < -0.05 * self.scale) < 0.2
         return bool(starts_positive and self.system.stays_positive(parameters, self.inputs[0], self.scale))
 
-    def with_parameters(self, values: dict[str, float]) -> "Circuit":
-        """With other values of some parameters, and with the states under `initial` that they and the inputs give."""
-        system = adjust(self.system, values)
-        written = system.start(0.0, self.start, system.values(), self.inputs)
-        is_written = np.isin(system.genes, list(system.initial)) & ~system.knocked_out(self.inputs)
-        return dataclasses.replace(self, system=system, start=np.where(is_written, written, self.start))
-
-    def adjusted(self, settings: Settings) -> "Circuit":
-        """A fitted circuit under one condition, with `parameters.*`, `tissue.*` and `simulation.inputs` applied.
-
-        The condition is that of the first series with no knockout, if there is one.
-        """
-        system = self.system
-        is_intact = self.inputs[..., len(self.system.inputs) :].all(axis=(1, 2))
-        reference = self.inputs[is_intact.argmax()]
-        alike = (self.inputs == reference).all(axis=(1, 2))
-        start, inputs = self.start[alike], self.inputs[alike]
+    def changed_by(self, settings: Settings) -> "Circuit":
+        """With `parameters.*`, and with `simulation.inputs` and `simulation.knockout` in every series."""
+        circuit = self.with_doses(self.system.spelled(settings.simulation.knockout), 0.0)
+        system, inputs = adjust(circuit.system, settings.parameters), circuit.inputs.copy()
         for name, level in settings.simulation.inputs.items():
-            if name not in system.inputs or np.size(level) > 1:
+            if name not in system.inputs:
                 raise BfgrnError(
-                    f"simulation.inputs.{name} should be one value of an input. {suggest(name, system.inputs)}"
+                    f"simulation.inputs names '{name}', which is no input. {suggest(name, system.inputs)}"
+                )
+            if np.size(level) != 1:
+                raise BfgrnError(
+                    f"simulation.inputs.{name} takes one value here. Sweep over several with -m."
                 )
             inputs[..., system.inputs.index(name)] = level
-        if system.inputs:
-            levels = listed(
-                f"{name} = {level:g}" for name, level in zip(system.inputs, inputs[0, 0], strict=False)
-            )
-            note(f"The inputs are {levels}. Change them with simulation.inputs.NAME=VALUE.")
-        if settings.tissue.cells or settings.tissue.shape or settings.tissue.edges:
-            system = system.replace(tissue=build_tissue(settings.tissue))
-            cells = np.random.default_rng(settings.seed).integers(
-                start[..., 0].size, size=(len(start), system.cells)
-            )
-            start, inputs = (
-                array.reshape(start[..., 0].size, array.shape[-1])[cells] for array in (start, inputs)
-            )
+        # The states under `initial` follow from the parameters and the inputs.
+        is_written = np.isin(system.genes, list(system.initial)) & ~system.knocked_out(inputs)
+        start = np.where(is_written, system.start(0.0, circuit.start, system.values(), inputs), circuit.start)
         is_set = np.isin(system.infer, list(settings.parameters))
-        circuit = Circuit(system, start, inputs, self.period, self.scale).with_parameters(settings.parameters)
-        circuit.draws = None if self.draws is None else np.where(is_set, circuit.system.values(), self.draws)
-        return circuit
+        draws = None if self.draws is None else np.where(is_set, system.values(), self.draws)
+        return Circuit(system, start, inputs, self.period, self.scale, draws)
+
+    def with_doses(self, genes: list[str], dose: float) -> "Circuit":
+        """With the production of `genes` multiplied by `dose`, on top of any dose that they have."""
+        if not genes:
+            return self
+        levels, earlier = np.split(self.inputs, [len(self.system.inputs)], axis=-1)
+        doses = dict(zip(self.system.dosed, np.moveaxis(earlier, -1, 0), strict=True))
+        doses |= {gene: dose * doses.get(gene, np.ones(levels.shape[:2])) for gene in genes}
+        system, inputs = self.system.replace(dosed=tuple(doses)), np.dstack([levels, *doses.values()])
+        start = np.where(system.knocked_out(inputs), 0, self.start)
+        return dataclasses.replace(self, system=system, start=start, inputs=inputs)
+
+    def at_baseline(self) -> "Circuit":
+        """The series under one condition: of those with the fewest knockouts, that with the lowest inputs."""
+        levels, doses = np.split(self.inputs[:, 0], [len(self.system.inputs)], axis=-1)
+        first = np.lexsort([*doses.T, *levels.T[::-1], (doses == 0).sum(axis=1)])[0]
+        alike = (self.inputs == self.inputs[first]).all(axis=(1, 2))
+        return dataclasses.replace(self, start=self.start[alike], inputs=self.inputs[alike])
+
+    def in_tissue(self, settings: TissueSettings, seed: int) -> "Circuit":
+        """In another tissue, if `settings` give one, whose cells start as random ones of this circuit."""
+        if not (settings.cells or settings.shape or settings.edges):
+            return self
+        system, count = self.system.replace(tissue=build_tissue(settings)), self.start[..., 0].size
+        cells = np.random.default_rng(seed).integers(count, size=(len(self.start), system.cells))
+        start, inputs = (array.reshape(count, array.shape[-1])[cells] for array in (self.start, self.inputs))
+        return dataclasses.replace(self, system=system, start=start, inputs=inputs)
+
+    def condition(self) -> str:
+        """The first series' inputs and knockouts in words; empty if it has none."""
+        system, inputs = self.system, self.inputs[0, 0]
+        levels = [f"{name} = {level:g}" for name, level in zip(system.inputs, inputs, strict=False)]
+        return listed(levels + [f"no {gene}" for gene in np.array(system.genes)[system.knocked_out(inputs)]])

@@ -10,6 +10,7 @@ from bfgrn.dynamics.equilibria import Field, fails_to_decay, find_equilibria
 from bfgrn.messages import progress
 
 LONGEST_STEP = 0.04
+KINK_STEP = 1e-5
 SHORTEST_STEP = 1e-6
 MOST_POINTS = 3000  # on each side of a seed
 MOST_BRANCHES = 200
@@ -99,12 +100,14 @@ class Continuation:
             guess = here + step * tangent
             new = self._correct(guess, tangent)
             new_tangent = None if new is None else _tangent(new.slopes, tangent)
-            # A sharp turn may be a jump to another branch.
+            # A sharp turn may be a jump to another branch. One that stays over tiny steps is a kink of min or max.
             if (
                 new is None
                 or new_tangent is None
-                or new_tangent @ tangent < 0.98
-                or np.linalg.norm(new.place - guess) > 0.1 * step
+                or not (
+                    np.linalg.norm(new.place - guess) < 10 * step < 10 * KINK_STEP
+                    or (new_tangent @ tangent > 0.98 and np.linalg.norm(new.place - guess) < 0.1 * step)
+                )
             ):
                 step /= 2
                 continue

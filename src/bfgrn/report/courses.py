@@ -41,6 +41,12 @@ def draw_courses(
         "solver": {"color": GREY},
         "network": {"color": GREY, "linestyle": ":"},
     }
+    legend |= _key(
+        [
+            (*tracks.labels.iloc[series], *[f"cell {cell}"] * (course.system.cells > 1))
+            for series, cell in followed
+        ]
+    )
     figure, axes = gene_panels(
         [name if name in course.outputs else f"{name} (not measured)" for name in names],
         legend,
@@ -64,7 +70,9 @@ def draw_rows(adata: AnnData) -> Figure:
     genes = np.sort(np.argsort(np.isnan(values).sum(axis=0), kind="stable")[:MOST_PANELS])
     followed = [track[rows] == number for number in np.unique(track[rows])]
     note = _note(len(genes), adata.n_vars, len(followed), track.max() + 1)
-    figure, axes = gene_panels(list(adata.var_names[genes]), {}, note)
+    firsts = adata.obs[["series", "cell"]].iloc[[rows[own.argmax()] for own in followed]]
+    legend = _key([(series, f"cell {cell}") for series, cell in firsts.itertuples(index=False)])
+    figure, axes = gene_panels(list(adata.var_names[genes]), legend, note)
     for gene, axis in zip(genes, axes, strict=True):
         for rank, own in enumerate(followed):
             style = ".-" if np.isfinite(values[own, gene]).sum() <= MOST_MARKERS else "-"
@@ -72,6 +80,15 @@ def draw_rows(adata: AnnData) -> Figure:
     return figure
 
 
+def _key(tracks: list[tuple]) -> dict[str, Look]:
+    """A legend entry for each of several tracks, named by those of its parts that tell them apart."""
+    parts = [column for column in zip(*tracks, strict=True) if len(set(column)) > 1]
+    names = (", ".join(map(str, name)) for name in zip(*parts, strict=True))
+    return {
+        f"series {name}" if name.isdigit() else name: {"color": colour(rank)}
+        for rank, name in enumerate(names)
+    }
+
+
 def _note(genes: int, all_genes: int, tracks: int, all_tracks: int) -> str:
-    cut = some_of(genes, all_genes, "genes") + some_of(tracks, all_tracks, "tracks")
-    return cut + "Each track has a colour." * (tracks > 1)
+    return some_of(genes, all_genes, "genes") + some_of(tracks, all_tracks, "tracks")

@@ -74,7 +74,16 @@ def analyze(settings: Settings, fit: Fit | None = None) -> Result:
             circuit = Circuit.simulated(load_system(settings), settings.simulation, settings.seed)
             return run.finish(study(circuit, settings).in_units(Units.of_system(circuit.system)))
         fit = fit or Fit.load(str(settings.run))
-        return run.finish(fit.qualify(study(fit.module.fitted_circuit().adjusted(settings), settings)))
+        fitted = fit.module.fitted_circuit()
+        baseline = fitted.at_baseline()
+        circuit = baseline.in_tissue(settings.tissue, settings.seed).changed_by(settings)
+        result = study(circuit, settings)
+        if condition := circuit.condition():
+            result.verdict.append(
+                f"This holds for {condition}, from {len(baseline.start):,} of the {len(fitted.start):,} "
+                "fitted starts. simulation.inputs.NAME=VALUE changes an input."
+            )
+        return run.finish(fit.qualify(result))
 
 
 def collect(settings: Settings) -> Result:

@@ -1,5 +1,6 @@
 """What happens around every epoch of every task."""
 
+import logging
 import math
 from typing import Any, cast
 
@@ -7,7 +8,7 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from tqdm import tqdm
 
-from bfgrn.messages import BfgrnError
+from bfgrn.messages import BfgrnError, log
 from bfgrn.runs.tracking import Tracker
 from bfgrn.tasks.base import Task
 
@@ -36,7 +37,7 @@ class Epochs(Callback):
             delay=1,
             mininterval=0.5,
             leave=False,
-            disable=not self.show_progress,
+            disable=not (self.show_progress and log.isEnabledFor(logging.INFO)),
         )
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:

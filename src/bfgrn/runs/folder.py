@@ -95,7 +95,9 @@ class RunFolder:
             if settings.resume and is_same_run:
                 _remove(self.work)  # left by a process that was killed at the very end
                 raise AlreadyFinished
-            raise BfgrnError(f"{self.path} holds a finished run. Choose another out=, or add overwrite=true.")
+            raise BfgrnError(
+                f"{self.path} holds a finished run. Choose another folder, or set overwrite=true."
+            )
         is_unfinished = (
             self.earlier.get("status") in ("running", "failed") and (self.work / CHECKPOINT).is_file()
         )

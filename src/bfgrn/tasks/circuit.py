@@ -26,16 +26,21 @@ class EquationTask(Task):
 
     @abstractmethod
     def predict(self, circuit: Circuit, adata: AnnData | None, settings: Settings) -> Result:
-        """`apply_to`, once `circuit` has the values of `parameters.*` and `adata` is on the scale of training."""
+        """`apply_to`, once `circuit` is changed as the settings say, and `adata` is on the scale of training."""
 
     def apply_to(self, adata: AnnData | None, settings: Settings) -> Result:
         circuit = self.fitted_circuit()
+        if adata is not None and (settings.simulation.inputs or settings.simulation.knockout):
+            raise BfgrnError(
+                "With data, each row's inputs and knockouts come from its columns. "
+                "Put them there, and leave out simulation.inputs and simulation.knockout."
+            )
         if adata is not None and (transform := self.blueprint["transform"]):
             adata = Transform.from_dict(transform).replay(adata)
         elif adata is not None:
             values = adata.to_df().set_axis(circuit.system.spelled(list(adata.var_names)), axis=1)
             check_units(values, pd.Series(circuit.scale, circuit.system.genes), circuit.start)
-        return self.predict(circuit.with_parameters(settings.parameters), adata, settings)
+        return self.predict(circuit.changed_by(settings), adata, settings)
 
 
 class CircuitTask(EquationTask):

@@ -10,6 +10,7 @@ from bfgrn.report.networks import draw_network
 from bfgrn.report.result import Result
 from bfgrn.tasks.sweeps import EDGES_FILE, edge_files, pooled_edges, read_edge_files
 from bfgrn.tasks.topology.graphs import arrows
+from bfgrn.tasks.topology.verdict import COARSE, DOUBTFUL_DIRECTIONS
 
 SHORTLIST = 10
 
@@ -33,6 +34,8 @@ def stable_edges(jobs: pd.DataFrame, where: str, suffix: str) -> Result:
             "All seeds read the same data, so a stable edge may still be indirect or reversed.",
         ]
         result.figures[f"The stable edges{where}"] = partial(draw_network, stable)
+    if "persistence" in jobs and jobs["persistence"].median() < COARSE:
+        result.verdict.append(DOUBTFUL_DIRECTIONS)
     if "ranking_trusted" in jobs and (doubted := (jobs["ranking_trusted"] == 0).sum()):
         result.trusted = False
         result.verdict.insert(

@@ -19,6 +19,9 @@ from bfgrn.tasks.topology.replay import LARGEST_RATIO, LEAST_EXPLAINED, Replay
 
 LEAST_GAIN = 0.02
 COARSE = 0.6  # the persistence below which the order of events is mostly lost
+DOUBTFUL_DIRECTIONS = (
+    "Genes change much between one time and the next, so the directions of edges are doubtful."
+)
 
 
 def judge_network(data: NetworkData, ranking: Ranking, edges: pd.DataFrame) -> Result:
@@ -47,9 +50,7 @@ def judge_network(data: NetworkData, ranking: Ranking, edges: pd.DataFrame) -> R
         figures={"The best edges": partial(draw_network, strong if len(strong) else edges.head(5))},
     )
     if data.resolution.persistence < COARSE:
-        result.verdict.append(
-            "Genes change much between one time and the next, so the directions of edges are doubtful."
-        )
+        result.verdict.append(DOUBTFUL_DIRECTIONS)
     if origin := prior_origin(data.settings):
         result.verdict.append(origin)
     if data.reference is not None:
