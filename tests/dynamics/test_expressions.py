@@ -114,6 +114,8 @@ def test_derivatives_equal_autograd_in_a_tissue():
     direction = np.arange(6.0).reshape(3, 1, 2)
     linear = system.rates.linearise(0.4, state.numpy(), parameters.numpy(), NONE)
     np.testing.assert_allclose(linear.by_state(), by_state.reshape(6, 6), atol=1e-12)
+    in_torch = system.rates.linearise(time, state.clone().requires_grad_(), parameters, none)
+    np.testing.assert_allclose(in_torch.by_state().detach(), linear.by_state(), atol=1e-12)
     np.testing.assert_allclose(linear.by_parameter, by_parameter, atol=1e-12)
     np.testing.assert_allclose(
         linear.push(direction).ravel(), by_state.reshape(6, 6).numpy() @ direction.ravel()

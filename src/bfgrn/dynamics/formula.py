@@ -53,8 +53,8 @@ class Linearisation:
         whole = self.by_mean.reshape(*batch, cells * rows, signals) @ sent
         whole = whole.reshape(*batch, cells, rows, cells, genes)
         whole *= self.averaging[:, None, :, None]
-        own = xp.arange(cells, device=whole.device)
-        whole[..., own, :, own, :] += xp.moveaxis(self.by_gene, -3, 0)
+        own = xp.einsum("...crcg->...crg", whole)  # a view of each cell's block
+        own += self.by_gene
         return whole.reshape(*batch, cells * rows, cells * genes)
 
 
