@@ -8,7 +8,7 @@ from bfgrn.messages import BfgrnError
 if TYPE_CHECKING:
     from bfgrn.api import Fit, Result, analyze, check, collect, load, predict, simulate, train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BfgrnError",
     "Fit",

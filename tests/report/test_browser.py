@@ -63,6 +63,7 @@ def test_a_report_in_the_browser(tmp_path, system_file, odd_names):
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as server:
         Thread(target=server.serve_forever, daemon=True).start()
         flags = [*QUIET.split(), "--disable-component-update", f"--user-data-dir={tmp_path / 'profile'}"]
+        flags += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
         flags += ["--no-sandbox"] * (os.geteuid() == 0)
         address = f"http://127.0.0.1:{server.server_port}/probe.html"
         try:
