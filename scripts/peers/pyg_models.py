@@ -22,14 +22,15 @@ class Classifier(nn.Module):
         self.graphs = [torch.stack([graph + cell * genes for cell in range(BATCH)], 1) for graph in looped]
         self.embed = nn.Linear(1, WIDTH)
         self.layers = nn.ModuleList(GATConv(WIDTH, WIDTH, add_self_loops=False) for _ in graphs)
+        self.norms = nn.ModuleList(nn.BatchNorm1d(WIDTH) for _ in graphs)
         self.head = nn.Sequential(
             nn.Linear(genes * WIDTH, 64), nn.SiLU(), nn.Dropout(0.2), nn.Linear(64, classes)
         )
 
     def forward(self, values):
         hidden = self.embed(values.reshape(-1, 1))
-        for layer, graph in zip(self.layers, self.graphs, strict=True):
-            hidden = hidden + nn.functional.silu(layer(hidden, graph[:, : len(values)].flatten(1)))
+        for layer, norm, graph in zip(self.layers, self.norms, self.graphs, strict=True):
+            hidden = norm(hidden + nn.functional.silu(layer(hidden, graph[:, : len(values)].flatten(1))))
         return self.head(hidden.reshape(len(values), -1))
 
 
@@ -45,7 +46,7 @@ def classify(path, prior):
         )
         model = Classifier(len(genes), [grn, to_undirected(ppi)], int(labels.max()) + 1)
         optimiser, rows = (
-            torch.optim.AdamW(model.parameters(), 1e-3, fused=True),
+            torch.optim.AdamW(model.parameters(), 2e-4, fused=True),
             torch.tensor(np.flatnonzero(train)),
         )
         for _ in range(EPOCHS):

@@ -7,8 +7,10 @@ from torchcfm import ExactOptimalTransportConditionalFlowMatcher
 from torchcfm.models import MLP
 from torchdiffeq import odeint
 
+from bfgrn.data.cells import at_most
 from bfgrn.evaluation.flows import Components, mixed, spread_ratio
 from bfgrn.evaluation.transport import wasserstein
+from bfgrn.tasks.flow.scoring import MOST_SCORED
 
 STEPS, BATCH = 1000, 128
 
@@ -39,15 +41,19 @@ def scores(table, left_out, seed, on_components):
     def field(t, cells):
         return network(torch.column_stack([cells, t.expand(len(cells))]))
 
+    def scored(cells):
+        """As many as bfgrn scores, since more cells would lower the distance."""
+        return cells[at_most(np.arange(len(cells)), MOST_SCORED)]
+
     goal = np.interp(left_out, known, np.arange(len(known)))
     with torch.no_grad():
         forward, backward = (
-            odeint(field, snapshots[start], torch.linspace(start, goal, 9), method="rk4")[-1].numpy()
+            odeint(field, scored(snapshots[start]), torch.linspace(start, goal, 9), method="rk4")[-1].numpy()
             for start in (int(goal), int(goal) + 1)
         )
     if not on_components:
         forward, backward = forward @ components.axes, backward @ components.axes
-    measured = components(values[times == left_out])
+    measured = components(scored(values[times == left_out]))
     both = mixed(forward, backward, goal % 1, np.random.default_rng(seed))
     return {
         "w1": wasserstein(forward, measured),
