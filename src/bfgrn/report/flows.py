@@ -19,7 +19,7 @@ PEERS = {
     "interpolation_w1": "OT interpolation",
 }
 FAIR_SPREAD = (0.75, 1.33)
-LEAST_GAIN = 0.02  # of the distance of cells left where they were
+LEAST_GAIN = 0.02  # of a baseline's distance; less counts as no difference
 
 
 def describe_flow(comparisons: list[Comparison], conditions: list[str], unit: str) -> Result:
@@ -47,6 +47,11 @@ def describe_flow(comparisons: list[Comparison], conditions: list[str], unit: st
         f"{len(table)} snapshots), with {metrics['spread']:.2f} times their spread.",
         "It is " + ", ".join(f"{metrics[key]:.3f} for {PEERS[key]}" for key in PEERS if key in metrics) + ".",
     ]
+    if metrics["w1"] > (1 + LEAST_GAIN) * metrics.get("mean_path_w1", np.inf):
+        verdict.append(
+            "The network makes the prediction worse than the mean path alone. Compare with model=mlp and, "
+            "if the spread is under 1, with model.keep_spread=1."
+        )
     if not table["unseen_time"].any():
         verdict.append(
             "Every test time was also trained on. To test the flow between snapshots, hold one out with "
