@@ -123,6 +123,7 @@ def steps(paths, rounds=7, batches=16):
 
 
 def main(folder, cells="500000", *parts):
+    Path(folder).mkdir(parents=True, exist_ok=True)
     paths = [Path(folder) / f"atlas_{count}.h5ad" for count in (int(cells) // 10, int(cells))]
     for path in paths:
         if not path.exists():  # in a process of its own, since a child inherits its parent's peak memory
