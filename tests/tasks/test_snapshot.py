@@ -151,6 +151,11 @@ def test_inputs_gaps_and_held_out_times(system_file):
     query = pd.DataFrame({"time": 0, "dose": [10, 10], "lost": ["WT", "x"], "x": 1.0, "y": 1.0})
     moved = fit.predict(query, times=[30], data={"knockout_key": "lost"})
     np.testing.assert_allclose(moved.layers["bfgrn_noise_free"][:, 0], [20, 0], atol=0.2)
+    own = fit.predict(times=[30])
+    np.testing.assert_allclose(own.layers["bfgrn_noise_free"][:, 0], 2 * own.obs["dose"], atol=0.1)
+    for condition, level in (({"inputs": {"dose": 10}}, 20), ({"knockout": ["x"]}, 0)):
+        changed = fit.predict(times=[30], simulation=condition)
+        np.testing.assert_allclose(changed.layers["bfgrn_noise_free"][:, 0], level, atol=0.2)
 
 
 def test_the_papers_network_finds_the_parameter_by_itself(system_file):

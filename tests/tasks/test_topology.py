@@ -109,6 +109,12 @@ def test_the_circuit_predicts_a_knockout_that_it_never_saw(run):
     assert effects["change"]["D"] > 0.5 > -0.5 > effects["change"]["NKX2-1"]
 
 
+def test_predict_makes_the_knockout_that_the_settings_name(run):
+    intact, without = (run[1].predict(times=[6], simulation={"knockout": genes}) for genes in ([], ["B"]))
+    assert intact.to_df()["B"].min() > 0 and (without.to_df()["B"] == 0).all()
+    assert set(without.obs["knockout"]) == {"B"}
+
+
 def test_predictions_keep_the_columns_of_their_start(run):
     start = pd.DataFrame([[0.9] * 4] * 2, columns=GENES, index=["x", "y"])
     start = start.assign(series=["s7", "s3"], donor=["Ann", "Bo"], day=2)

@@ -102,7 +102,7 @@ class SnapshotTask(CircuitTask):
             circuit.system,
             self.blueprint["outputs"],
             self.blueprint["origin"],
-            np.array(self.blueprint["inputs"]),
+            circuit.inputs[:: self.start.shape[1]],  # the circuit repeats a condition for each of its cells
             circuit.scale,
             circuit.start.reshape(self.start.shape),
             self.intrinsic_noise.numpy(),
