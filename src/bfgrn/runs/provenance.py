@@ -30,9 +30,8 @@ class Provenance:
 
     @classmethod
     def of(cls, command: str, settings: Settings, source: Source | None = None) -> "Provenance":
-        if (
-            not settings.out and command != "train"
-        ):  # it is never written down, whereas a fit may be saved later
+        # Without `out` it is never written down, unless it is of a fit, which may be saved later.
+        if not settings.out and command != "train":
             return cls(command, settings, {})
         inputs = {str(path): _file_hash(path) for path in input_files(settings)}
         if isinstance(source, DataFrame | AnnData):

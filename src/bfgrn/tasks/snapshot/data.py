@@ -56,9 +56,8 @@ def _build_problem(system: System, populations: Populations, settings: Settings)
         raise BfgrnError(
             f"The data has one time point ({listed(times)}), and a fit needs at least two. Check data.time_key."
         )
-    if (earliest := min(snapshot.time for snapshot in populations.snapshots)) < times[
-        0
-    ] and not system.initial:
+    earliest = min(snapshot.time for snapshot in populations.snapshots)
+    if earliest < times[0] and not system.initial:
         raise BfgrnError(
             f"The cells at time {earliest:g} are held out, but the population starts at the first fitted time, "
             f"{times[0]:g}, and cannot be run backwards. Hold out a later time."
