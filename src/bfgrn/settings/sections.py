@@ -28,6 +28,7 @@ class DataSettings(Section):
     ignore: list[str] | str | None = None
     layer: str = "X"
     gene_key: str = "var_names"
+    genes_in_rows: bool | None = None  # None: they are columns, unless the table looks otherwise
     transform: Literal["auto", "none", "log1p", "lognorm"] = "auto"
     stream: bool | None = None  # None: if the matrix is large
     exact_start: bool = False
