@@ -87,6 +87,29 @@ def test_mistakes_get_one_line(command, tmp_path, arguments, cause):
     assert not list(tmp_path.iterdir())
 
 
+def test_dollar_braces_stay_text(command, tmp_path, monkeypatch):
+    monkeypatch.setenv("SECRET", "leaked")
+    name, path = "${oc.env:SECRET}", r"a\${seed}"
+    pd.DataFrame({name: ["a", "b"] * 9, "${x}": 1.5, "u": np.arange(18) / 7}).to_csv(
+        tmp_path / path, index=False
+    )
+    reading = ["task=classify", f"data.path={path}", f"data.label_key={name}"]
+    for ignored in ("${x}", "[${x}]", "['${x}']", '"${x}"'):
+        values = yaml.safe_load(
+            command("check", *reading, f"data.ignore={ignored}", "--cfg", "job", "--resolve")
+        )
+        assert values["data"]["ignore"] in ("${x}", ["${x}"])
+    assert f"data.label_key is '{name}'" in command("check", *reading, f"logger.project={name}")
+    command("simulate", "-m", "system=toggle", "seed=1", f"out={name}")
+    assert sorted(entry.name for entry in tmp_path.iterdir()) == [name, path]
+    assert len(list((tmp_path / name).glob("*/status.json"))) == 1
+
+
+def test_output_that_windows_redirects(command, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    assert "Knocking out u" in command("analyze", "system=toggle", "analysis=knockout", "analysis.genes=[u]")
+
+
 @pytest.mark.parametrize("arguments", [["--help"], ["train", "task=trajectory", "seed=x"]])
 def test_help_and_mistakes_load_no_numerical_library(tmp_path, arguments):
     program = [sys.executable, "-X", "importtime", "-m", "bfgrn", *arguments]

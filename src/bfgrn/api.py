@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,9 @@ from bfgrn.messages import BfgrnError, show_messages
 from bfgrn.report.result import Result
 from bfgrn.runs import commands
 from bfgrn.runs.fit import Fit
+from bfgrn.runs.folder import settle
 from bfgrn.runs.inputs import Source
+from bfgrn.runs.running import result_of
 from bfgrn.settings import Settings, plain, resolve
 
 __all__ = ["Fit", "Result", "analyze", "check", "collect", "load", "predict", "simulate", "train"]
@@ -25,7 +28,7 @@ def simulate(system: str | os.PathLike, *, full_result: bool = False, **settings
     --------
     >>> adata = bfgrn.simulate("stanoev", simulation={"noise": 0.1}, seed=1)
     """
-    result = commands.simulate(_settings(system=system, **settings))
+    result = result_of(commands.simulate, _settings(system=system, **settings))
     return result if full_result else result.data
 
 
@@ -46,7 +49,7 @@ def check(task: str, source: Source | None = None, /, **settings: Any) -> Result
 
 def predict(run: str | os.PathLike, source: Source | None = None, /, **settings: Any) -> Any:
     """`Fit.predict` for the model in a run folder."""
-    return load(run).predict(source, **settings)
+    return load(run).predict(source, run=run, **settings)
 
 
 def analyze(subject: str | os.PathLike | Fit, analysis: Any, **settings: Any) -> Result:
@@ -58,16 +61,19 @@ def analyze(subject: str | os.PathLike | Fit, analysis: Any, **settings: Any) ->
     >>> bfgrn.analyze(fit, {"name": "knockout", "genes": ["u"]}).fates
     """
     if isinstance(subject, Fit):
-        return commands.analyze(_settings(analysis=analysis, **settings), subject)
-    is_run = any((Path(subject).expanduser() / name).exists() for name in ("model", "model.json"))
-    return commands.analyze(
-        _settings(analysis=analysis, **{"run" if is_run else "system": subject}, **settings)
+        return result_of(partial(commands.analyze, fit=subject), _settings(analysis=analysis, **settings))
+    settle(subject)
+    kind = (
+        "run"
+        if any((Path(subject).expanduser() / name).exists() for name in ("model", "model.json"))
+        else "system"
     )
+    return result_of(commands.analyze, _settings(analysis=analysis, **{kind: subject}, **settings))
 
 
 def collect(run: str | os.PathLike, **settings: Any) -> Result:
     """Gather the jobs in a sweep's folder. The result's `jobs` is a DataFrame with a row for each."""
-    return commands.collect(_settings(run=run, **settings))
+    return result_of(commands.collect, _settings(run=run, **settings))
 
 
 def load(path: str | os.PathLike) -> Fit:

@@ -3,11 +3,11 @@
 import difflib
 import logging
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 log = logging.getLogger("bfgrn")
 Item = TypeVar("Item")
@@ -23,6 +23,8 @@ class Finding:
 
     text: str
     is_warning: bool = False
+    # Columns of the input that the run does not use, with their values. Reports and uploads leave them out.
+    unused: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     def __str__(self) -> str:
         return f"Warning: {self.text}" if self.is_warning else self.text
@@ -31,9 +33,9 @@ class Finding:
 _findings: ContextVar[list[Finding] | None] = ContextVar("findings", default=None)
 
 
-def note(text: str) -> None:
+def note(text: str, unused: Mapping[str, Any] | None = None) -> None:
     """Print a finding, and keep it for `check` and the report."""
-    _record(Finding(text))
+    _record(Finding(text, unused=unused or {}))
 
 
 def warn(text: str) -> None:
@@ -76,12 +78,20 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     return f"The choices are: {listed(by_case.values(), 20) or 'none'}."
 
 
+class _Printer(logging.StreamHandler):
+    """Output that Windows redirects to a file cannot take a minus sign or a Greek letter."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        encoding = getattr(self.stream, "encoding", None) or "utf-8"
+        return super().format(record).encode(encoding, "backslashreplace").decode(encoding)
+
+
 def show_messages() -> None:
     """Print findings and verdicts, unless the user has set up logging of their own."""
     if log.level == logging.NOTSET:
         log.setLevel(logging.INFO)
     if not log.hasHandlers():
-        log.addHandler(logging.StreamHandler(sys.stdout))
+        log.addHandler(_Printer(sys.stdout))
         log.propagate = False
 
 

@@ -11,9 +11,10 @@ from anndata import AnnData
 from scipy import io, sparse
 
 from bfgrn import keys
+from bfgrn.data.genes import align
 from bfgrn.data.reading import load_example, read_data
 from bfgrn.data.times import require_times
-from bfgrn.messages import BfgrnError
+from bfgrn.messages import BfgrnError, collect_findings
 from bfgrn.settings import DataSettings
 
 COUNTS = np.array([[3, 0, 1], [0, 0, 0], [2, 7, 0], [0, 1, 9]])
@@ -131,6 +132,91 @@ def test_10x_folders_and_files(tmp_path):
         result = read_data(path, DataSettings())
         np.testing.assert_array_equal(dense(result), COUNTS)
         assert list(result.var_names) == ["CD3E", "TBCE", "TBCE-1"]
+
+
+def write_10x(folder, genes, prefix="", suffix="", matrix=COUNTS):
+    io.mmwrite(folder / f"{prefix}matrix.mtx", sparse.coo_matrix(matrix.T))
+    lists = {
+        "barcodes.tsv": ["a", "b", "c", "d"],
+        "genes.tsv" if len(genes[0]) < 12 else "features.tsv": genes,
+    }
+    for name, rows in lists.items():
+        (folder / f"{prefix}{name}").write_text("\n".join(rows) + "\n")
+    for file in list(folder.glob(f"{prefix}*")) if suffix else []:
+        file.with_name(file.name + suffix).write_bytes(gzip.compress(file.read_bytes()))
+        file.unlink()
+
+
+@pytest.mark.parametrize("row", ["{}", "E1\t{}", "E1\t{}\tGene Expression"])
+@pytest.mark.parametrize(("prefix", "suffix"), [("", ""), ("", ".gz"), ("GSM12_wt.", ".gz"), ("GSM12_", "")])
+def test_10x_folders_of_every_kind(tmp_path, row, prefix, suffix):
+    write_10x(tmp_path, list(map(row.format, ["eve", "nan", "NA"])), prefix, suffix)
+    result = read_data(tmp_path, DataSettings())
+    assert (list(result.var_names), list(result.obs_names)) == (["eve", "nan", "NA"], ["a", "b", "c", "d"])
+    np.testing.assert_array_equal(dense(result), COUNTS)
+
+
+def test_one_of_the_samples_of_a_geo_folder(tmp_path):
+    for number in (1, 11):
+        write_10x(tmp_path, [f"{gene}.{number}" for gene in GENES], f"GSM{number}_", matrix=number * COUNTS)
+    with pytest.raises(BfgrnError, match=r"holds 2 \.mtx files"):
+        read_data(tmp_path, DataSettings())
+    result = read_data(tmp_path / "GSM11_matrix.mtx", DataSettings())
+    assert result.to_df()["LYZ.11"].tolist() == [0, 0, 77, 11]
+
+
+def test_features_that_are_not_genes_are_left_out_and_named(tmp_path):
+    write_10x(
+        tmp_path, ["E1\tCD3E\tGene Expression", "A1\tCD3E\tAntibody Capture", "E2\tLYZ\tGene Expression"]
+    )
+    with collect_findings() as findings:
+        result = read_data(tmp_path, DataSettings())
+    assert result.to_df().to_dict("list") == {"CD3E": [3, 0, 2, 0], "LYZ": [1, 0, 0, 9]}
+    assert "1 Antibody Capture" in findings[0].text
+
+
+def test_10x_h5_of_version_2(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        for name in ("data", "indices", "indptr", "shape"):
+            file[f"mm10/{name}"] = getattr(sparse.csc_matrix(COUNTS.T), name)
+        for name, texts in {"barcodes": list("abcd"), "genes": list("xyz"), "gene_names": GENES}.items():
+            file[f"mm10/{name}"] = np.array(texts, dtype="S")
+    assert read_data(tmp_path / "a.h5", DataSettings()).to_df()["LYZ"].tolist() == [0, 0, 7, 1]
+
+
+@pytest.mark.parametrize("storage", [np.array, sparse.csr_matrix, sparse.csc_matrix])
+@pytest.mark.filterwarnings("ignore:.*(zarr|Zarr)")
+def test_zarr_loaded_and_streamed(tmp_path, storage):
+    cells(np.ones((4, 3)), layers={"counts": storage(COUNTS)}).write_zarr(tmp_path / "a.zarr")
+    for stream in (False, True):
+        settings = DataSettings(layer="counts", label_key="cell type", stream=stream)
+        result = read_data(tmp_path / "a.zarr", settings, may_stream=True)
+        assert hasattr(result.X, "to_memory") == stream and list(result.var_names) == GENES
+        np.testing.assert_array_equal(sparse.csr_matrix(result.X[np.arange(4)]).toarray(), COUNTS)
+
+
+def test_an_h5ad_converted_from_seurat(tmp_path):
+    """SeuratDisk writes the layout of anndata 0.7, and leaves the table of raw genes unmarked."""
+    with h5py.File(tmp_path / "a.h5ad", "w") as file:
+        file["X"], file["raw/X"] = COUNTS[:, :2] / 2, COUNTS
+        for name, index in {"obs": list("abcd"), "var": GENES[:2], "raw/var": GENES}.items():
+            file[f"{name}/_index"] = np.array(index, dtype=object)
+        file["obs/type"], file["obs/__categories/type"] = [1, 1, 0, 1], np.array(["B", "T"], dtype=object)
+        file["obs/type"].attrs["categories"] = file["obs/__categories/type"].ref
+        for name, columns in {"obs": ["type"], "var": []}.items():
+            marks = {"_index": "_index", "encoding-type": "dataframe", "encoding-version": "0.1.0"}
+            file[name].attrs.update(marks | {"column-order": np.array(columns, dtype=h5py.string_dtype())})
+    result = read_data(tmp_path / "a.h5ad", DataSettings(layer="raw", label_key="type"))
+    assert (list(result.var_names), list(result.obs[keys.GIVEN_LABEL])) == (GENES, list("TTBT"))
+    loaded_by_anndata = AnnData(COUNTS, var=pd.DataFrame({"_index": GENES}, index=["0", "1", "2"]))
+    assert list(read_data(loaded_by_anndata, DataSettings()).var_names) == GENES
+
+
+def test_numbered_genes_are_not_matched_without_a_word():
+    with collect_findings() as findings:
+        numbered = read_data(AnnData(COUNTS), DataSettings(), query=True)
+        align(numbered, ["0", "2"])
+    assert any(finding.is_warning and "by position alone" in finding.text for finding in findings)
 
 
 def test_the_example_has_the_unscaled_values():

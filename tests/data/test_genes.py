@@ -20,6 +20,7 @@ def query(genes, **var):
 
 @given(NAMES, st.randoms(use_true_random=False))
 def test_order_case_and_extra_genes_do_not_matter(names, random):
+    names = [f"G{name}" for name in names]  # numbers alone get a warning of their own
     genes, extra = names[: len(names) // 2], names[len(names) // 2 :]
     missing = random.sample(genes, random.randint(0, len(genes) // 2))
     offered = [

@@ -1,5 +1,6 @@
 import csv
 import json
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -95,6 +96,23 @@ def test_aliases_and_complexes(file):
     aliases = file("#string_protein_id\tpreferred_name\n9606.ENSP01\tMYC\n9606.ENSP02\tTP53\n", "info.txt")
     settings = PriorSettings(grn=file("9606.ENSP01 9606.ENSP02\nMYC_TP53 TERT\n"), aliases=aliases)
     assert read_prior(settings, GENES).grn.tolist() == [[0, 0, 3], [1, 3, 1]]
+
+
+def test_the_complexes_of_collectri(file):
+    prior = PriorSettings(grn=file("source,target,weight\nAP1,IL6,1\nNFKB,IL6,1\n"))
+    assert read_prior(prior, ["Il6", "Fos", "Jun", "Rela", "Nfkbia"]).grn.tolist() == [[1, 2, 3], [0, 0, 0]]
+    assert read_prior(prior, ["IL6", "FOS", "AP1"]).grn.tolist() == [[2], [0]]  # measured under that name
+
+
+def test_zipped_biogrid_tab_2_and_gene_sets(tmp_path):
+    ends = "Official Symbol Interactor {0}\tOrganism Interactor {0}"
+    rows = [f"#ID\t{ends.format('A')}\t{ends.format('B')}", "1\tMYC\t9606\tTERT\t9606"]
+    rows += ["2\tMYC\t9606\tTP53\t9606", "3\tTERT\t559292\tTP53\t559292"]
+    for name, text in {"b.tab2.txt": "\n".join(rows), "sets.gmt": "growth\t-\tMYC\tTERT\n"}.items():
+        with zipfile.ZipFile(tmp_path / f"{name[0]}.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr(name, text)
+    prior = read_prior(PriorSettings(ppi=str(tmp_path / "b.zip"), pathways=str(tmp_path / "s.zip")), GENES)
+    assert prior.ppi.tolist() == [[0, 0, 1, 3], [1, 3, 0, 0]] and prior.pathway_names == ["growth"]
 
 
 def test_biogrid_keeps_physical_interactions_of_one_organism(file):

@@ -1,6 +1,7 @@
 """Tables as people save them give what the clean one gives, or a message that names the cause."""
 
 import gzip
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -50,6 +51,10 @@ SAME = {
     "title as wide as the table": "Run 3, plate 2, day 1, by Ana\n" + CLEAN,
     "footnotes": CLEAN + ",,,\nMeans,,,\nExported by the reader\n",
     "long": LONG,
+    "a space before a quote": CLEAN.replace("ctrl", '"ctrl"').replace(",3,", ', "3",'),
+    "a note that spans lines": CLEAN.replace("\n", ',"a\nb, c"\n').replace('"a\nb, c"', "note", 1),
+    "aligned with spaces": CLEAN.replace(",\n", ",NA\n").replace("drug a", '"drug a"').replace(",", "   "),
+    "one trailing separator": CLEAN.replace("1250.5", "1250.5,"),
 }
 STOPS = {
     "Row 3, column 'S' holds 'low'": CLEAN.replace("-0.25", "low"),
@@ -65,11 +70,12 @@ STOPS = {
     "Row 4 .* has 5 cells": CLEAN.replace("15.5", "15,5"),
     "Row 4 .* has 3 cells": CLEAN.removesuffix(",15.5\n"),
     "Row 3 .* opens a quote": CLEAN.replace("ctrl,0.5", '"ctrl,0.5'),
+    "Row 4 .* opens a quote": CLEAN.replace("drug a", '"drug a'),
     "looks like a summary": CLEAN + "Total,,2.875,1266\n",
     "has values but no name": CLEAN.replace(",S", ","),
     "Add a header": "0,0.5,1.5\n1,0.25,2.5\n",
     "Row 2 .* has 3 cells": "time,u\n0,1,5\n10,2,25\n",
-    "transpose the table": "time,0,10,20\nu,1,2,3\n",
+    "data.genes_in_rows=true": "time,0,10,20\nu,1,2,3\n",
     "no rows below it": HEADER,
     "is empty; a table": "\n",
     "'series' is empty in 1 of 3 rows": CLEAN.replace("ctrl,0.5", ",0.5"),
@@ -143,8 +149,7 @@ def test_a_date_in_the_header_of_a_sheet_stops(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.csv", "time,µ\n0,1\n".encode("latin-1"), "not UTF-8"),
-        ("a.txt", CLEAN.encode("utf-16-le"), "not UTF-8"),
+        ("a.txt", CLEAN.encode("utf-16-le"), "not a text file"),
         ("a.csv.gz", gzip.compress(CLEAN.encode())[:-12], "Check that it is whole"),
         ("a.xlsx", CLEAN.encode(), "Check that it is whole"),
         ("a.h5ad", CLEAN.encode(), "cannot be read as an h5ad file"),
@@ -190,6 +195,74 @@ def test_empty_genes_extra_columns_and_combined_series(tmp_path):
     assert np.isnan(adata.X[:, 1]).all()
     assert list(adata.obs["dose"]) == [0.5, 1.5, 2, 2]
     assert list(adata.obs[keys.SERIES].cat.categories) == ["1 / ", "1 / a", "2 / a", "10 / a"]
+
+
+@given(
+    st.lists(
+        st.sampled_from(["µM", "é", "Müller", "TNFα", "细胞", "€", "“x”", "×", "ÄÖÜ", "½"]),
+        min_size=1,
+        unique=True,
+    ),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    st.sampled_from([1, 500]),
+)
+def test_the_encodings_of_excel(tmp_path_factory, names, encoding, rows):
+    names = [name for name in names if name.encode(encoding, "ignore").decode(encoding) == name]
+    path = tmp_path_factory.getbasetemp() / "encoded.txt"
+    text = "u\tlabel\r\n" + "1.5\ta\r\n" * rows + "".join(f"2\t{name}\r\n" for name in names)
+    path.write_bytes(text.encode(encoding))
+    assert list(read_data(path, DataSettings()).obs["label"][rows:]) == names
+
+
+def test_a_zip_with_one_table(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        for name, text in {"data/a.csv": CLEAN, "__MACOSX/data/._a.csv": "\0", "README.txt": "Notes"}.items():
+            archive.writestr(name, text)
+    assert_clean(read_data(tmp_path / "a.zip", DataSettings()))
+    with zipfile.ZipFile(tmp_path / "a.zip", "a") as archive:
+        archive.writestr("b.csv", CLEAN)
+    with pytest.raises(BfgrnError, match=r"holds 2 files \(data/a.csv, b.csv\)"):
+        read_data(tmp_path / "a.zip", DataSettings())
+
+
+SYMBOLS = ["Gata1", "Spi1", "Fos", "Nanog", "T"]
+
+
+@pytest.mark.parametrize(
+    ("corner", "genes", "cell"),
+    [
+        ("", ["g0", "g1", "g2", "g3", "g4"], "ACGTACGTACGTAC-{}"),
+        ("", SYMBOLS, "E37_5_{}"),
+        ("Geneid", SYMBOLS, "wt{}"),
+        ("", [f"ENSG0000012{n}" for n in range(5)], "Plate1_A{}"),
+    ],
+)
+def test_genes_in_rows_are_noticed_and_read(read, corner, genes, cell):
+    values = np.random.default_rng(0).poisson(5, (5, 12))
+    frame = pd.DataFrame(values, genes, list(map(cell.format, range(12)))).rename_axis(corner or None)
+    for source in (
+        lambda **keys: read(frame.to_csv(), **keys),
+        lambda **keys: read_data(frame, DataSettings(**keys)),
+    ):
+        with pytest.raises(BfgrnError, match=r"looks transposed.*data\.genes_in_rows=true"):
+            source()
+        found = source(genes_in_rows=True)
+        assert (list(found.var_names), list(found.obs_names)) == (genes, list(frame.columns))
+        np.testing.assert_array_equal(found.X, values.T)
+        assert source(genes_in_rows=False).shape == (5, 12)
+    assert read(frame.T.to_csv()).shape == (12, 5)
+
+
+def test_genes_in_rows_with_keys_and_facts(read):
+    assert_clean(
+        read("time,0,0.5,0\nseries,ctrl,ctrl,drug a\nS,0.125,-0.25,3\nE,1250.5,,15.5\n", genes_in_rows=True)
+    )
+    text = "gene_id,gene_name,Length,a,b\nE1,Fos,2100,1,2\nE2,Jun,980,3,4\n"
+    assert read(text, genes_in_rows=True).to_df().to_dict() == {
+        "Fos": {"a": 1, "b": 2},
+        "Jun": {"a": 3, "b": 4},
+    }
+    assert list(read(text, genes_in_rows=True, gene_key="gene_id").var_names) == ["E1", "E2"]
 
 
 def test_thousands_of_columns(read):

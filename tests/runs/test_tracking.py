@@ -2,6 +2,7 @@ import json
 import socket
 import struct
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ import bfgrn
 @pytest.fixture(autouse=True)
 def own_home(tmp_path, monkeypatch):
     """wandb sees no login and no settings of whoever runs the tests."""
-    for name in ("HOME", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
+    for name in ("HOME", "WANDB_CONFIG_DIR", "XDG_CACHE_HOME", "XDG_DATA_HOME"):
         monkeypatch.setenv(name, str(tmp_path / "home"))
     for name in ("NETRC", "WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE"):
         monkeypatch.delenv(name, raising=False)
@@ -84,6 +85,29 @@ def test_the_model_is_sent_only_on_request(cases, tmp_path):
     found = read_back(tmp_path / "run")
     assert "model" not in {artifact.type for artifact in found["artifact"]}
     assert "val_loss" in values(found["history"][0].item)
+
+
+def test_a_record_lies_in_its_run_and_shows_no_unused_column(command, tmp_path, decay):
+    course = pd.DataFrame({"time": range(8), "x": 4 - 3 * np.exp(-np.arange(8) / 2), "series": "flask-7"})
+    course.assign(patient="record-0012345", name="Subject 99", age=87.654).to_csv(
+        tmp_path / "t.csv", index=False
+    )
+    options = ["task=trajectory", f"system={decay}", "data.path=t.csv", "logger=wandb", "logger.offline=true"]
+    command("train", *options, "logger.log_model=true", "out=run")
+    run = tmp_path / "run"
+
+    def holding(text):
+        return {path.name for path in run.rglob("*") if path.is_file() and text in path.read_bytes()}
+
+    for private in (b"record-0012345", b"Subject 99", b"87.654"):
+        assert holding(private) == {"fitted.csv"}
+    assert "report.html" in holding(b"flask-7") and any(".table.json" in name for name in holding(b"flask-7"))
+    assert "report.html" in holding(b"<th>name</th>")  # the names of the parameters
+    entries = [entry for artifact in read_back(run)["artifact"] for entry in artifact.manifest.contents]
+    files = [Path(entry.local_path) for entry in entries]
+    assert files and all(file.is_file() and file.is_relative_to(run) for file in files)
+    assert all(path.resolve().is_relative_to(run) for path in run.rglob("*"))
+    assert not [path for path in (tmp_path / "home").rglob("*") if path.is_file() and "wandb" in str(path)]
 
 
 def test_a_missing_login_fails_before_any_work_or_request(command, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """The command line. Everything after the command word is Hydra's."""
 
+import argparse
 import gc
 import os
 import signal
@@ -54,6 +55,8 @@ def _launch(command: str, arguments: list[str]) -> None:
     conf = package / "conf" if (package / "conf").is_dir() else package.parents[1] / "conf"
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach main, which shortens them
     sys.argv = [sys.argv[0], *flags, *overrides]
+    # Python 3.14 checks the help of each argument, and refuses that of Hydra 1.3, which is not a string.
+    argparse.ArgumentParser._check_help = lambda *_: None  # type: ignore[attr-defined]
     hydra.main(config_path=str(conf), config_name="config", version_base="1.3")(job)()
 
 

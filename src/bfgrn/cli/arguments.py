@@ -17,6 +17,8 @@ TEXT_KEY = re.compile(
 MAYBE_FILE_KEY = re.compile(r"data\.genes|task\.regulators|tissue\.edges")
 # Maps whose keys are the user's own names.
 OPEN_KEY = re.compile(r"(parameters|simulation\.inputs|task\.(noise|decay|ranges|test_ranges))(\..+)?")
+# One value, alone or in a list or a sweep.
+_ITEM = re.compile(r"""'(\\.|[^'])*'|"(\\.|[^"])*"|(?!\s)(\$\{[^}]*\}|[^,\[\]()'"])+""")
 
 
 def split_flags(arguments: list[str]) -> tuple[list[str], list[str]]:
@@ -39,8 +41,9 @@ def protect(override: str, is_sweep: bool) -> str:
         MAYBE_FILE_KEY.fullmatch(bare) and is_file
     ):
         parts = value.split(",") if is_sweep and not is_file and bare != "out" else [value]
-        value = ",".join(QuotedString(part, Quote.single).with_quotes() for part in parts)
-        value = value.replace("${", r"\${") if is_file else value
+        value = ",".join(map(_quoted, parts))
+    elif not bare.startswith("hydra"):
+        value = _ITEM.sub(lambda item: _quoted(_unquoted(item[0])) if "${" in item[0] else item[0], value)
     protected = f"{'++' + bare if OPEN_KEY.fullmatch(bare) else key}={value}" if "=" in override else override
     try:
         OverridesParser.create().parse_override(protected)
@@ -50,3 +53,12 @@ def protect(override: str, is_sweep: bool) -> str:
             "shell's quotes: \"data.genes=['a(b)',c]\"."
         ) from None
     return protected
+
+
+def _quoted(text: str) -> str:
+    """Hydra would replace `${...}` even within quotes, with a setting or a variable of the environment."""
+    return QuotedString(re.sub(r"(\\*)\$\{", r"\1\1\\${", text), Quote.single).with_quotes()
+
+
+def _unquoted(item: str) -> str:
+    return str(OverridesParser.create().parse_override(f"key={item}").value()) if item[0] in "'\"" else item

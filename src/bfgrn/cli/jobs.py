@@ -82,11 +82,11 @@ def _load_libraries(with_model: bool) -> None:
 
 def _record_failure(folder: Path, error: BfgrnError) -> None:
     """A job whose settings were refused has no folder yet, and `collect` would not know of it."""
-    from bfgrn.runs.folder import write_status
+    from bfgrn.runs.status import write_status
 
     if not folder.exists():
         folder.mkdir(parents=True)
-        write_status(folder, "failed", error=str(error))
+        write_status(folder, {"status": "failed", "error": str(error)})
 
 
 def _job_folder(config: DictConfig) -> Path:

@@ -1,42 +1,63 @@
-"""AnnData as people keep it (h5ad, 10x, views, backed, layers) to one matrix, in memory or streamed."""
+"""AnnData as people keep it (h5ad, zarr, 10x, views, backed, layers) to one matrix, in memory or streamed."""
 
 import copy
+import warnings
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 import anndata
-import h5py
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from anndata.io import read_elem, sparse_dataset
 from scipy import sparse
 
+from bfgrn.data.files import format_of
+from bfgrn.data.genes import are_positions
+from bfgrn.data.hdf5 import linked_files, open_hdf5
 from bfgrn.data.matrices import Matrix, stored
+from bfgrn.data.names import find_column, first_column
 from bfgrn.data.streamed import BLOCK_VALUES, Streamed, from_file
-from bfgrn.data.tables import find_column
+from bfgrn.data.tenx import matrix_files, read_10x
+from bfgrn.data.writing import named_layers
 from bfgrn.messages import BfgrnError, listed, note, suggest, warn
 from bfgrn.settings import DataSettings
 
 MOST_IN_MEMORY = 50_000_000  # stored values; a larger matrix in a file is streamed
+_NAME_COLUMNS = ("_index", "features")  # where Seurat's converters leave the names of genes
+
+
+def is_zarr(path: Path) -> bool:
+    return any((path / name).is_file() for name in (".zgroup", "zarr.json"))
+
+
+def files_of(path: Path) -> list[Path]:
+    """The files that reading the data at `path` opens."""
+    if is_zarr(path):
+        return sorted(path.rglob("*"))
+    with suppress(BfgrnError, OSError):  # reading it will say what is wrong
+        if path.is_dir() or format_of(path) == ".mtx":
+            return sorted(matrix_files(path))
+        if format_of(path) == ".h5ad":
+            return [path, *linked_files(path)]
+    return [path]
 
 
 def read_annotated(path: Path, settings: DataSettings, query: bool) -> AnnData:
-    """An h5ad file, a 10x `.h5` file or a 10x matrix folder."""
-    is_h5ad = path.suffix.lower() == ".h5ad"
-    try:
-        adata, file = _open_h5ad(path) if is_h5ad else (_read_10x(path), None)
-    except Exception as error:  # the readers raise every kind of error on a foreign or cut-off file
-        kind = "an h5ad file" if is_h5ad else "a 10x matrix folder" if path.is_dir() else "a 10x .h5 file"
-        raise BfgrnError(
-            f"{path} cannot be read as {kind} ({str(error)[:200]}). Check that it is whole and of that kind."
-        ) from None
+    """An h5ad file, a zarr store, a 10x `.h5` file or a 10x matrix folder."""
+    kind = "an h5ad file" if format_of(path) == ".h5ad" else "a zarr store" if is_zarr(path) else "10x output"
     with ExitStack() as stack:
-        if file is not None:
-            stack.callback(file.close)
-        chosen = extract(adata, settings, query, owned=True)
+        try:
+            adata = read_10x(path) if kind == "10x output" else _open_store(path, stack)
+            chosen = extract(adata, settings, query, owned=True)
+        except (BfgrnError, MemoryError):
+            raise
+        except Exception as error:  # the readers raise every kind of error on a foreign or cut-off file
+            raise BfgrnError(
+                f"{path} cannot be read as {kind} ({str(error)[:200]}). Check that it is whole and of that kind."
+            ) from error
         if isinstance(chosen.X, Streamed):
             stack.pop_all()  # the file closes with the last matrix that reads from it
         return chosen
@@ -44,7 +65,11 @@ def read_annotated(path: Path, settings: DataSettings, query: bool) -> AnnData:
 
 def extract(adata: AnnData, settings: DataSettings, query: bool, owned: bool = False) -> AnnData:
     """The chosen layer under the chosen gene names. Memory is shared only if `adata` is `owned`."""
-    layers = [*(["X"] if _has_x(adata) else []), *adata.layers, *(["raw"] if adata.raw is not None else [])]
+    layers = [
+        *(["X"] if _has_x(adata) else []),
+        *named_layers(adata),
+        *(["raw"] if adata.raw is not None else []),
+    ]
     layer = find_column(settings.layer, layers)
     if layer is None and query and "X" in layers:
         warn(f"The data has no matrix '{settings.layer}', so X is used.")  # its scale is checked later
@@ -66,30 +91,42 @@ def extract(adata: AnnData, settings: DataSettings, query: bool, owned: bool = F
     )
 
 
-def _open_h5ad(path: Path) -> tuple[AnnData, Any]:
-    """With every matrix left in the open file. anndata's own backed mode would load all layers."""
-    with ExitStack() as stack:
-        file = stack.enter_context(h5py.File(path, "r"))
-        if "encoding-type" not in file.attrs:  # written before anndata 0.8
-            adata = anndata.read_h5ad(path, backed="r")
-            return adata, adata.file
-        parts: dict[str, Any] = {name: read_elem(file[name]) for name in ("obs", "var")}
-        parts |= {name: read_elem(file[name]) for name in ("obsm", "uns") if name in file}
-        parts["layers"] = {name: _unread(layer) for name, layer in file.get("layers", {}).items()}
-        if "raw/X" in file:
-            parts["raw"] = {"X": _unread(file["raw/X"]), "var": read_elem(file["raw/var"])}
-        adata = AnnData(_unread(file["X"]) if "X" in file else None, **parts)
-        stack.pop_all()
-        return adata, file
+def _open_store(path: Path, stack: ExitStack) -> AnnData:
+    """With every matrix left on disk. anndata's own backed mode would load all layers."""
+    if is_zarr(path):
+        import zarr  # comes with anndata
+
+        store: Any = zarr.open_group(str(path), mode="r")
+    else:
+        store = stack.enter_context(open_hdf5(path))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of old layouts, which Seurat's converters still write
+        if hasattr(store["obs"], "dtype"):  # written before anndata 0.7, whose tables were arrays of records
+            with path.open("rb") as file:
+                return anndata.read_h5ad(file)
+        parts: dict[str, Any] = {name: _read_frame(store[name]) for name in ("obs", "var")}
+        parts |= {name: read_elem(store[name]) for name in ("obsm", "uns") if name in store}
+        parts["layers"] = {name: _unread(store["layers"][name]) for name in store.get("layers", ())}
+        if "raw/X" in store:
+            parts["raw"] = {"X": _unread(store["raw/X"]), "var": _read_frame(store["raw/var"])}
+        return AnnData(_unread(store["X"]) if "X" in store else None, **parts)
 
 
-def _unread(element: h5py.Group | h5py.Dataset) -> Any:
-    return sparse_dataset(element) if isinstance(element, h5py.Group) else element
+def _read_frame(group: Any) -> pd.DataFrame:
+    """SeuratDisk does not mark the genes of `raw` as a table, and so anndata would number them."""
+    frame = pd.DataFrame(read_elem(group))
+    names = frame.pop("_index") if "_index" in frame else frame.index
+    return frame.set_axis(pd.Index(names.astype(str), dtype=object, name=frame.index.name))
 
 
-def _values_in_file(matrix: Any) -> h5py.Dataset | None:
+def _unread(element: Any) -> Any:
+    return element if hasattr(element, "dtype") else sparse_dataset(element)
+
+
+def _values_in_file(matrix: Any) -> Any:
+    """The HDF5 or zarr array of a matrix's stored values; None for a matrix in memory."""
     values = matrix.group["data"] if hasattr(matrix, "group") else matrix
-    return values if isinstance(values, h5py.Dataset) else None
+    return values if hasattr(values, "attrs") and hasattr(values, "chunks") else None
 
 
 def _streams(matrix: Any, wanted: bool | None) -> bool:
@@ -101,8 +138,9 @@ def _streams(matrix: Any, wanted: bool | None) -> bool:
 
 def _streamed(matrix: Any) -> Streamed:
     values: Any = _values_in_file(matrix)
-    step = max(1, BLOCK_VALUES * len(values) // values.size)
-    dtype = _float_type(values.dtype, (values[start : start + step] for start in range(0, len(values), step)))
+    count = values.shape[0]
+    step = max(1, BLOCK_VALUES * count // values.size)
+    dtype = _float_type(values.dtype, (values[start : start + step] for start in range(0, count, step)))
     return from_file(matrix, values.size, lambda block: _tidy(block, True).astype(dtype, copy=False))
 
 
@@ -113,27 +151,11 @@ def _has_x(adata: AnnData) -> bool:
         return False
 
 
-def _read_10x(path: Path) -> AnnData:
-    import scanpy
-
-    if path.is_dir():
-        matrices = sorted(path.glob("*matrix.mtx*"))
-        if len(matrices) != 1:
-            raise ValueError(f"it holds {len(matrices)} matrix.mtx files, where one was expected")
-        prefix = matrices[0].name.partition("matrix.mtx")[0]  # GEO puts the sample's name first
-        adata = scanpy.read_10x_mtx(path, prefix=prefix, make_unique=False)
-    else:
-        adata = scanpy.read_10x_h5(path)
-    # Every 10x reference gives a few genes the same symbol. Their ids differ, so they are different genes.
-    if repeats := adata.var_names.duplicated().sum():
-        adata.var_names_make_unique()
-        note(f"Genes that repeat an earlier symbol ({repeats}) get a suffix such as -1, as in scanpy.")
-    return adata
-
-
 def _in_memory(matrix: Matrix, owned: bool) -> Matrix:
     if hasattr(matrix, "to_memory"):
         matrix, owned = matrix.to_memory(), True
+    elif _values_in_file(matrix) is not None:
+        matrix, owned = matrix[...], True
     matrix = _tidy(matrix, owned)
     return matrix.astype(_float_type(matrix.dtype, [stored(matrix)]), copy=False)
 
@@ -143,7 +165,7 @@ def _tidy(matrix: Matrix, owned: bool) -> Matrix:
         matrix = sparse.csr_matrix(matrix, copy=not owned)
         matrix.sum_duplicates()
         return matrix
-    return np.array(matrix, order="C", copy=None if owned else True)
+    return np.ascontiguousarray(matrix) if owned else np.array(matrix, order="C")
 
 
 def _float_type(dtype: np.dtype, parts: Iterable[np.ndarray]) -> np.dtype:
@@ -169,5 +191,8 @@ def _named_genes(var: pd.DataFrame, gene_key: str, query: bool) -> pd.DataFrame:
             raise BfgrnError(
                 f"data.gene_key names the var column '{gene_key}', which the data lacks. {choices}"
             )
+    elif are_positions(names) and (column := first_column(_NAME_COLUMNS, var.columns)):
+        note(f"The genes are only numbered, so their names are taken from the var column '{column}'.")
+        names = var[column]
     texts = ["" if pd.isna(name) else str(name).strip() for name in names]
     return var.set_axis(pd.Index(texts, dtype=object))

@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bfgrn.data.headers import SAMPLE_ROWS, Rows, with_row_names
+from bfgrn.data.files import format_of
+from bfgrn.data.headers import with_row_names
+from bfgrn.data.names import plain_name
 from bfgrn.data.numbers import is_value
-from bfgrn.data.rows import format_of, read_rows
+from bfgrn.data.rows import SAMPLE_ROWS, Rows, read_rows
 from bfgrn.data.signs import holds_sign_words, share_of_signs, sign_of, signed
-from bfgrn.data.tables import plain_name
 from bfgrn.data.writing import unguarded
 from bfgrn.messages import BfgrnError, listed, note
 
@@ -26,9 +27,21 @@ _TARGETS = (
 _SIGNS = "sign mor effect mode modeofregulation regulation interaction interactiontype relation type weight"
 
 
+# The dimers that CollecTRI lists under one name.
+COMPLEXES = {
+    "AP1": ["JUN", "JUNB", "JUND", "FOS", "FOSB", "FOSL1", "FOSL2"],
+    "NFKB": ["NFKB1", "NFKB2", "REL", "RELA", "RELB"],
+}
+
+
 def read_edges(path: str | Path) -> pd.DataFrame:
     """One row per pair, in the file's order: `source`, `target`, and `sign` as 1, -1 or 0 for unknown."""
     return merge_repeats(read_edge_rows(path), Path(path).name)
+
+
+def members_of(name: str) -> list[str]:
+    """The genes of a complex such as AP1 or FOS_JUN."""
+    return COMPLEXES.get(name.upper()) or name.removeprefix("COMPLEX:").split("_")
 
 
 def merge_repeats(edges: pd.DataFrame, name: str) -> pd.DataFrame:
@@ -80,8 +93,10 @@ def _is_prose(row: list[str]) -> bool:
 
 def _with_header(rows: Rows, header: int, path: str | Path) -> pd.DataFrame:
     body = {number: row for number, row in rows.items() if number > header and row != rows[header]}
-    is_numbered = all(row[0].isdigit() for row in body.values())
-    titles = with_row_names(rows[header], body) if is_numbered else rows[header]
+    titles = rows[header]
+    is_one_short = all(row[0].isdigit() and len(row) == len(titles) + 1 for row in body.values())
+    if is_one_short and any(row[-1] for row in body.values()):
+        titles = with_row_names(titles, [row[0] for row in body.values()])
     names = [plain_name(cell) for cell in titles]
     table = _frame(body, len(names))
     if (beyond := (table.iloc[:, len(names) :] != "").any(axis=1)).any():
@@ -100,8 +115,9 @@ def _with_header(rows: Rows, header: int, path: str | Path) -> pd.DataFrame:
         others = (table[index] for index in table if index not in (source, target))
         if (worded := next(filter(holds_sign_words, others), None)) is not None:
             edges = signed(edges, worded, path, declared=True)
-    if "organismidinteractora" in names and "organismidinteractorb" in names:  # BioGRID
-        first, second = (table[names.index(f"organismidinteractor{end}")] for end in "ab")
+    organisms = [_first(f"organismidinteractor{end} organisminteractor{end}", names) for end in "ab"]
+    if None not in organisms:  # BioGRID's TAB 3 and TAB 2
+        first, second = (table[column] for column in organisms)
         edges["organism"] = first.where(first == second, first + " with " + second)
     if "experimentalsystemtype" in names:
         genetic = table[names.index("experimentalsystemtype")].str.casefold() == "genetic"

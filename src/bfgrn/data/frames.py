@@ -1,7 +1,6 @@
 """A wide or long table to AnnData: which columns are genes, and what numbers they hold."""
 
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from itertools import chain
 
 import numpy as np
@@ -9,69 +8,22 @@ import pandas as pd
 from anndata import AnnData
 
 from bfgrn import keys
-from bfgrn.data.columns import Columns
+from bfgrn.data.names import first_column, is_bookkeeping
 from bfgrn.data.numbers import is_value
-from bfgrn.data.roles import Roles, as_labels
-from bfgrn.data.tables import find_column, first_column, plain_name
-from bfgrn.data.writing import unguarded
+from bfgrn.data.roles import SETTING_OF, Roles, as_labels
+from bfgrn.data.tables import Table
 from bfgrn.messages import BfgrnError, listed, note, warn
 
-# Names of bookkeeping columns, as `plain_name` spells them. Short ones such as T, h and run are genes too.
-_BOOKKEEPING = re.compile(
-    r"(batch|replicate|plate|well|lane|donor|patient|subject|sample|experiment|cluster|group|condition"
-    r"|treatment|label|class|celltype|cellline|cell|series|row|index|passage|stage|timepoint|pseudotime|dose"
-    r"|split|fold)(id|no|nr|num|number|index)?|id|rep|sex|age|date|year|days?|hours?|minutes?|weeks?"
-    r"|time(s|secs?|mins?|minutes|h|hrs?|hours|d|days?)?"
-    r"|leiden|louvain|seuratclusters|n(counts?|genes?|features?|umis?)(rna|bycounts)?|total(counts|umis?)"
-    r"|percent\w*|pct(counts\w*|mt|mito|ribo)|sizefactors?|(umap|tsne)\d|bfgrn\w+"
-)
-_GENE_COLUMNS = ("gene", "gene name", "gene symbol", "marker", "feature", "variable")
+GENE_COLUMNS = ("gene", "gene name", "gene symbol", "marker", "feature", "variable")
 _VALUE_COLUMNS = ("value", "expression", "count", "counts", "measurement")
 
 
-def tidy_frame(frame: pd.DataFrame) -> pd.DataFrame:
-    """A DataFrame with names of text, and with a named index as ordinary columns."""
-    if any(name is not None and name not in frame.columns for name in frame.index.names):
-        frame = frame.reset_index()
-    if frame.columns.nlevels > 1:
-        raise BfgrnError(
-            "The table has several header rows. Give it one: key columns, then one name per gene."
-        )
-    frame = frame.copy(deep=False)
-    frame.columns = _tidy_names(frame.columns)
-    return frame
-
-
-def _tidy_names(header: Iterable[object]) -> list[str]:
-    return [re.sub(r"^Unnamed: \d+$", "", unguarded(" ".join(str(name).split()))) for name in header]
-
-
-def measurement_columns(header: list[str], key_names: list[str]) -> list[int]:
-    """The positions of the columns that become measurements if they hold numbers, and so need no text."""
-    names = _tidy_names(header)
-    named = {"", *(find_column(name, set(names)) or "" for name in key_names)}
-    if long := _long_columns(names, named):
-        return [long[1]]
-    return [index for index, name in enumerate(names) if name not in named and not _is_bookkeeping(name)]
-
-
-def _long_columns(names: list[str], named: set[str]) -> tuple[int, int] | None:
-    """The positions of a long table's genes and values."""
-    gene, value = (first_column(choices, set(names) - named) for choices in (_GENE_COLUMNS, _VALUE_COLUMNS))
-    return (names.index(gene), names.index(value)) if gene and value else None
-
-
-def _is_bookkeeping(name: str) -> bool:
-    return bool(_BOOKKEEPING.fullmatch(plain_name(name)))
-
-
-def frame_to_anndata(
-    frame: pd.DataFrame, roles: Roles, ignored: list[str], is_asked_for: Callable[[str], bool] | None
+def table_to_anndata(
+    table: Table, roles: Roles, ignored: list[str], is_asked_for: Callable[[str], bool] | None
 ) -> AnnData:
     """Split a table into genes and annotations. `is_asked_for` tells the genes of `data.genes`, if given."""
-    names = list(frame.columns)
-    table = Columns(frame)
-    if table.from_file:
+    names = table.names
+    if table.separator:
         _check_header(names)
     if "" in names[1:]:
         place = names.index("", 1)
@@ -79,15 +31,26 @@ def frame_to_anndata(
             f"Column {place + 1}, after '{names[place - 1]}', has values but no name. Name or delete it."
         )
     named = {"", *ignored, *chain(*roles.values())}
-    if long := _long_columns(names, named):
+    if long := long_columns(names, named):
         return _from_long(table, *long, roles)
-    gene = first_column(_GENE_COLUMNS, set(names) - named)
-    if gene and not is_value(str(frame.iat[0, names.index(gene)])):
+    gene = first_column(GENE_COLUMNS, set(names) - named)
+    if gene and not table.starts_with_value(names.index(gene)):
         warn(
-            f"The column '{gene}' holds names, but each column is read as a gene. If the genes are in rows, "
-            "transpose the table; if it is a long table, call its column of numbers 'value'."
+            f"The column '{gene}' holds names, but each column is read as a gene. If it is a long table, call "
+            "its column of numbers 'value'."
         )
     return _from_wide(table, named, roles, is_asked_for)
+
+
+def long_columns(names: list[str], named: set[str]) -> tuple[int, int] | None:
+    """The positions of a long table's genes and values."""
+    gene, value = (first_column(choices, set(names) - named) for choices in (GENE_COLUMNS, _VALUE_COLUMNS))
+    return (names.index(gene), names.index(value)) if gene and value else None
+
+
+def _numeric_roles(roles: Roles) -> list[str]:
+    """Times, and a task's own columns."""
+    return [names[0] for key, names in roles.items() if key == keys.TIME or key not in SETTING_OF]
 
 
 def _check_header(names: list[str]) -> None:
@@ -95,7 +58,9 @@ def _check_header(names: list[str]) -> None:
     numbers = [name for name in names if name and is_value(name)]
     if 2 * len(numbers) <= len(names):
         return
-    advice = "Add a header that names the columns, or transpose the table if each column is a time or a cell."
+    advice = (
+        "Add a header that names the columns, or set data.genes_in_rows=true if each is a time or a cell."
+    )
     if len(numbers) < 10 or not all(map(str.isdigit, numbers)):
         raise BfgrnError(f"The first row holds numbers ({listed(names, 4)}). {advice}")
     warn(
@@ -105,15 +70,13 @@ def _check_header(names: list[str]) -> None:
 
 
 def _from_wide(
-    table: Columns, named: set[str], roles: Roles, is_asked_for: Callable[[str], bool] | None
+    table: Table, named: set[str], roles: Roles, is_asked_for: Callable[[str], bool] | None
 ) -> AnnData:
     names = table.names
     asked = {name for name in names if is_asked_for and is_asked_for(name)}
-    bookkeeping = [
-        name for name in names if name not in named and name not in asked and _is_bookkeeping(name)
-    ]
+    bookkeeping = [name for name in names if name not in named and name not in asked and is_bookkeeping(name)]
     candidates = [index for index, name in enumerate(names) if name not in named and name not in bookkeeping]
-    table.scan(candidates)
+    table.settle_decimal(candidates)
     genes = {}
     for index in candidates:
         try:
@@ -128,15 +91,17 @@ def _from_wide(
             "key columns and one column per gene, or the columns 'gene' and 'value'."
         )
     aside = {name: index for index, name in enumerate(names) if name not in named and index not in genes}
-    numeric = [name for name in bookkeeping if is_value(str(table.frame.iat[0, aside[name]]))]
+    numeric = [name for name in bookkeeping if table.starts_with_value(aside[name])]
     if numeric:
         warn(f"Not read as genes, going by their names: {listed(numeric)}. If one is a gene, rename it.")
     if words := [name for name in aside if name not in numeric]:
         note(f"Not read as genes, since they hold text: {listed(words)}.")
     if is_asked_for is None:
         _warn_of_codes({names[index]: values for index, values in genes.items()})
-    obs = table.annotations([index for index in range(len(names)) if index not in genes], roles)
-    obs.index = _row_names(table.frame)
+    obs = table.annotations(
+        [index for index in range(len(names)) if index not in genes], _numeric_roles(roles)
+    )
+    obs.index = row_names(table)
     matrix = _side_by_side(list(genes.values()))
     var = pd.DataFrame(index=[names[index] for index in genes])
     return AnnData(matrix, obs=obs.drop(columns="", errors="ignore"), var=var)
@@ -150,11 +115,11 @@ def _side_by_side(columns: list[np.ndarray]) -> np.ndarray:
     return matrix
 
 
-def _row_names(frame: pd.DataFrame) -> pd.Index:
+def row_names(table: Table) -> pd.Index:
     """The first column if it has no name; else a DataFrame's own index; else 0, 1, 2."""
-    if frame.columns[0] == "":
-        return pd.Index(frame.iloc[:, 0].astype(str).to_numpy())
-    return pd.Index(map(str, range(len(frame)) if "separator" in frame.attrs else frame.index))
+    if table.names[0] == "":
+        return pd.Index(table.texts(0).to_numpy(zero_copy_only=False), dtype=object)
+    return pd.Index(map(str, range(len(table.rows)) if table.separator else table.rows), dtype=object)
 
 
 def _warn_of_codes(genes: dict[str, np.ndarray]) -> None:
@@ -181,11 +146,11 @@ def _warn_of_codes(genes: dict[str, np.ndarray]) -> None:
         )
 
 
-def _from_long(table: Columns, gene: int, value: int, roles: Roles) -> AnnData:
-    table.scan([value])
+def _from_long(table: Table, gene: int, value: int, roles: Roles) -> AnnData:
+    table.settle_decimal([value])
     values = table.numbers(value, required=True)
     others = [index for index, name in enumerate(table.names) if name and index not in (gene, value)]
-    obs = table.annotations(others, roles)
+    obs = table.annotations(others, _numeric_roles(roles))
     # A cell has one label and one split, so these cannot tell two of its rows apart.
     traits = (keys.GIVEN_LABEL, keys.GIVEN_SPLIT) if keys.CELL in roles else ()
     identity = list(dict.fromkeys(chain(*(columns for key, columns in roles.items() if key not in traits))))
@@ -193,13 +158,13 @@ def _from_long(table: Columns, gene: int, value: int, roles: Roles) -> AnnData:
     rows = np.zeros(len(obs), dtype=int)
     if identity:
         rows = codes.groupby(identity, sort=False).ngroup().to_numpy()
-    columns, genes = pd.factorize(table.frame.iloc[:, gene].fillna("").astype(str).str.strip())
+    columns, genes = table.distinct(gene)
     if (again := pd.Index(rows * len(genes) + columns).duplicated()).any():
         second = np.argmax(again)
         first = np.argmax((rows == rows[second]) & (columns == columns[second]))
         differing = [name for name in obs.columns if codes[name].iloc[first] != codes[name].iloc[second]]
         raise BfgrnError(
-            f"Rows {table.frame.index[first]} and {table.frame.index[second]} both give "
+            f"Rows {table.rows[first]} and {table.rows[second]} both give "
             f"'{genes[columns[second]]}' for the same {listed(identity) or 'observation'}. Remove one, or "
             "name the column that tells them apart with data.series_key or "
             f"data.cell_key{f' (they differ in {listed(differing)})' if differing else ''}."

@@ -36,6 +36,13 @@ def dates_among(names: Sequence[str]) -> list[str]:
     return [name for name in names if _DATE.fullmatch(name)] + days
 
 
+def are_positions(names: Sequence[str]) -> bool:
+    """Whether the names only count the genes: 0, 1, 2 or 1, 2, 3, or most of such a run."""
+    if len(names) < 2 or not all(str(name).isdecimal() for name in names):
+        return False
+    return max(map(int, names)) <= 2 * len(names)
+
+
 def check_names(names: Sequence[str]) -> None:
     """Stop unless every gene has a name of its own."""
     if dates := dates_among(names):
@@ -90,6 +97,11 @@ def align(query: AnnData, genes: Sequence[str]) -> np.ndarray:
         + (f", {recased:,} of them in another letter case" if recased else "")
         + (f"; its other {len(names) - found:,} are not used." if len(names) > found else ".")
     )
+    if all(map(str.isdecimal, genes)) and not are_positions(names):
+        warn(
+            f"The model's genes have only numbers for names ({listed(genes, 3)}). If those are positions, the "
+            "result is right only where both files list the same genes in the same order."
+        )
     if missing:
         warn(
             f"Missing, and taken as unmeasured ({len(missing):,} of the model's genes): "
@@ -113,7 +125,7 @@ def explain_mismatch(wanted: Sequence[str], owner: str, names: Sequence[str], ad
             return f"The var column '{best}' matches {count:,}: set data.gene_key={best}."
         rows = [adata.obs_names, *(adata.obs[name].unique() for name in adata.obs.columns)]
         if (count := max(map(overlap, rows))) >= enough:
-            return f"Its row names match {count:,}: transpose the data, so that each column is a gene."
+            return f"Its row names match {count:,}: transpose the data, or switch data.genes_in_rows."
     stems = {name.split(".")[0] for name in wanted} & {name.split(".")[0] for name in names}
     if id_kind(names) == "Ensembl ids" and len(stems) >= enough:
         return f"Without their version suffixes, {len(stems):,} Ensembl ids would match: remove the suffixes."

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from bfgrn.data.edges import read_edges
+from bfgrn.data.names import plain_name
 from bfgrn.data.numbers import is_value
 from bfgrn.data.rows import read_rows
-from bfgrn.data.tables import plain_name
 from bfgrn.data.writing import unguarded
 from bfgrn.messages import note
 

@@ -4,15 +4,16 @@ import re
 from collections.abc import Iterable
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from bfgrn.messages import BfgrnError
 
 MISSING_LABELS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null"})
 MISSING = frozenset({label.casefold() for label in MISSING_LABELS} | {"none", "n.a.", "-", "–", "—", "."})
 
+_GAPS = pc.SetLookupOptions(pa.array(MISSING_LABELS, pa.large_string()))
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE)
-_PLAIN_COMMA = re.compile(r"-?\d+,\d+")
 _COMMA = re.compile(r"[+\-−]?\d*,\d+(e[+-]?\d+)?", re.IGNORECASE)
 _POINT = re.compile(r"[+\-−]?\d*\.\d+(e[+-]?\d+)?", re.IGNORECASE)
 # Whole numbers in groups of three, by the mark between the groups.
@@ -24,8 +25,6 @@ def to_float(text: str, decimal: str = ".") -> float | None:
     """The number that `text` spells: NaN where it says "missing", None where it is anything else."""
     if text.casefold() in MISSING:
         return np.nan
-    if decimal == "," and _PLAIN_COMMA.fullmatch(text):  # the usual case, quickly
-        return float(text.replace(",", "."))
     text = _SPACED.sub("", text.replace("−", "-"))
     thousands = "," if decimal == "." else "."
     if thousands in text:
@@ -41,17 +40,19 @@ def is_value(text: str) -> bool:
     return to_float(text) is not None or to_float(text, ",") is not None
 
 
-def plain_floats(texts: np.ndarray) -> np.ndarray | None:
-    """The quick way, for a column of plain numbers and empty cells; None for any other."""
-    codes, distinct = pd.factorize(texts)  # counts have few distinct values
+def plain_floats(texts: pa.Array, decimal: str) -> np.ndarray | None:
+    """`to_float` for a whole column of plainly spelt numbers and gaps; None for any other."""
+    if decimal == ",":
+        texts = pc.replace_substring(pc.replace_substring(texts, ".", "?"), ",", ".")
+    if (gaps := pc.is_in(texts, options=_GAPS)).true_count:
+        texts = pc.if_else(gaps, None, texts)
     try:
-        values = np.where(distinct == "", "nan", distinct).astype(float)
-    except ValueError:
+        return texts.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
         return None
-    return None if "_" in "".join(distinct) else values[codes]  # Python reads the well 1_2 as 12
 
 
-def decimal_mark(cells: Iterable[str], separator: str) -> str:
+def decimal_mark(cells: Iterable[str], separator: str | None) -> str:
     """Whether a table's numbers have a decimal point or comma. Stops where `1,234` could be either."""
     doubtful = {".": "", ",": ""}  # an example of each mark that may also be grouping thousands
     whole = False

@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from bfgrn.data.edges import merge_repeats, read_edge_rows, read_edges
+from bfgrn.data.edges import COMPLEXES, members_of, merge_repeats, read_edge_rows, read_edges
+from bfgrn.data.files import format_of
 from bfgrn.data.genes import dates_among, explain_mismatch, id_kind, match_names
-from bfgrn.data.rows import format_of, read_rows
-from bfgrn.data.tables import first_column, read_table
+from bfgrn.data.headers import read_table
+from bfgrn.data.names import first_column
+from bfgrn.data.rows import read_rows
 from bfgrn.messages import BfgrnError, listed, note, warn
 from bfgrn.settings import PriorSettings
 
@@ -77,13 +79,14 @@ def read_pathways(path: str | Path) -> pd.DataFrame:
     """One row per `pathway` and `gene`, from a GMT file or a table with those two columns."""
     if format_of(path) != ".gmt":
         table = read_table(path)
-        pathway, gene = (first_column(names, table.columns) for names in (_PATHWAY_COLUMNS, _MEMBER_COLUMNS))
+        pathway, gene = (first_column(names, table.names) for names in (_PATHWAY_COLUMNS, _MEMBER_COLUMNS))
         if not pathway or not gene:
             raise BfgrnError(
-                f"{path} has the columns {listed(table.columns)}. prior.pathways takes a table with the "
+                f"{path} has the columns {listed(table.names)}. prior.pathways takes a table with the "
                 "columns 'pathway' and 'gene', or a GMT file whose name ends in .gmt."
             )
-        members = table[[pathway, gene]].set_axis(["pathway", "gene"], axis=1)
+        members = table.annotations([table.names.index(name) for name in (pathway, gene)], [])
+        members.columns = ["pathway", "gene"]
         return members[(members != "").all(axis=1)]
     rows, _ = read_rows(path, separator="\t")
     # Name, description, genes. Enrichr follows each gene with the weight ",1.0".
@@ -157,19 +160,26 @@ class _Matcher:
                 f"{Path(path).name} matches the data only when case is ignored, as mouse and human symbols "
                 "do."
             )
+        used = [name for name in found["name"].unique() if name.upper() in COMPLEXES]
+        if complexes := [name for name in used if match_names([name], self.genes)[0] < 0]:
+            note(f"In {Path(path).name}, these stand for each of their members: {listed(complexes)}.")
+        if lost := np.count_nonzero(~table[columns].isin(set(found["name"])).all(axis=1)):
+            note(
+                f"Left out {lost:,} of the {len(table):,} entries of {Path(path).name}, which name other genes."
+            )
         for column in columns:
             table = table.merge(found, left_on=column, right_on="name").drop(columns=[column, "name"])
             table = table.rename(columns={"position": column})
         return table
 
     def _positions(self, names: list[str]) -> pd.DataFrame:
-        """A name stands for itself; else for its aliases; else, as the complex A_B, for each member."""
+        """A name stands for itself; else for its aliases; else, as a complex such as A_B or AP1, for each member."""
         found = pd.DataFrame({"name": names, "position": match_names(names, self.genes)})
         others = pd.DataFrame(
             [
                 (name, other)
                 for name in found["name"][found["position"] < 0]
-                for other in self.aliases.get(name) or name.removeprefix("COMPLEX:").split("_")
+                for other in self.aliases.get(name) or members_of(name)
             ],
             columns=["name", "other"],
         )

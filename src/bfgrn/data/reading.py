@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,19 +11,21 @@ from anndata import AnnData
 
 from bfgrn import keys
 from bfgrn.data.annotated import extract, read_annotated
-from bfgrn.data.frames import frame_to_anndata, measurement_columns, tidy_frame
-from bfgrn.data.genes import check_names
+from bfgrn.data.files import existing, format_of
+from bfgrn.data.frames import table_to_anndata
+from bfgrn.data.genes import are_positions, check_names
+from bfgrn.data.headers import read_table
 from bfgrn.data.matrices import gene_moments, is_sparse, names_may_repeat, position, stored, sums
-from bfgrn.data.regular import read_regular
+from bfgrn.data.names import find_column, plain_name
+from bfgrn.data.orientation import with_genes_in_columns
 from bfgrn.data.roles import Roles, as_list, assign_roles, find_roles, key_names
-from bfgrn.data.rows import existing, format_of
 from bfgrn.data.selection import choose_genes, wanted_genes
 from bfgrn.data.streamed import Streamed, row_blocks
-from bfgrn.data.tables import find_column, plain_name, read_table
-from bfgrn.messages import BfgrnError, listed, note
+from bfgrn.data.tables import Table
+from bfgrn.messages import BfgrnError, listed, note, warn
 from bfgrn.settings import DataSettings
 
-_FOREIGN = ".rds .rda .rdata .h5seurat .loom .zarr .h5mu .mtx .parquet .xls .ods".split()  # noqa: SIM905
+_FOREIGN = ".rds .rda .rdata .h5seurat .loom .h5mu .parquet .xls .ods".split()  # noqa: SIM905
 
 
 def read_data(
@@ -48,6 +49,11 @@ def read_data(
         if not adata.n_obs or not adata.n_vars:
             raise BfgrnError(
                 f"The data has {adata.n_obs} rows and {adata.n_vars} genes; it needs some of each."
+            )
+        if are_positions(adata.var_names):
+            warn(
+                f"The genes are numbered ({listed(adata.var_names, 3)}) and not named, so a prior, a list or a "
+                "model is matched to them by position alone. If a var column has the names, set data.gene_key."
             )
         adata = choose_genes(adata, settings, wanted, query)
         check_names(list(adata.var_names))
@@ -77,48 +83,50 @@ def _load(
     if isinstance(source, AnnData):
         adata = extract(source, settings, query)
     elif isinstance(source, pd.DataFrame):
-        table = source.copy(deep=False)
-        table.attrs = {}
-        return _from_table(table, settings, extra, query, wanted)
+        return _from_table(Table.of(source), settings, extra, query, wanted)
     elif not isinstance(source, str | Path):
         raise BfgrnError(f"The data is a {type(source).__name__}; give a path, a DataFrame or an AnnData.")
     elif format_of(path := existing(source)) in _FOREIGN:
         raise BfgrnError(
-            f"{path.suffix} files are not read. Give .h5ad, CSV, TSV, .xlsx, or a 10x .h5 or folder."
+            f"{path.suffix} files are not read. Give .h5ad, .zarr, CSV, TSV, .xlsx, or a 10x .h5 or folder."
         )
-    elif path.is_dir() or format_of(path) in (".h5ad", ".h5"):
+    elif path.is_dir() or format_of(path) in (".h5ad", ".h5", ".mtx"):
         adata = read_annotated(path, settings, query)
     else:
-        table = read_regular(path, partial(measurement_columns, key_names=key_names(settings, extra)))
-        return _from_table(read_table(path) if table is None else table, settings, extra, query, wanted)
+        return _from_table(read_table(path), settings, extra, query, wanted)
+    if settings.genes_in_rows and not query:
+        raise BfgrnError(
+            "data.genes_in_rows applies to tables, but the data is an AnnData or 10x. Remove it."
+        )
     adata.obs = adata.obs.drop(columns=keys.LIBRARY_SIZE, errors="ignore")  # left by an earlier run
     adata.uns.pop(keys.GENES_READ, None)
     return adata, find_roles(adata.obs.columns, settings, extra, query)
 
 
 def _from_table(
-    table: pd.DataFrame, settings: DataSettings, extra: Sequence[str], query: bool, wanted: list[str] | None
+    table: Table, settings: DataSettings, extra: Sequence[str], query: bool, wanted: list[str] | None
 ) -> tuple[AnnData, Roles]:
-    if table.empty:
+    if not table.names or not len(table.rows):
         raise BfgrnError("The table is empty; rows of measurements were expected.")
-    if not query and (settings.layer, settings.gene_key) != (DataSettings.layer, DataSettings.gene_key):
+    gene_key = None if query or settings.gene_key == DataSettings.gene_key else settings.gene_key
+    if not query and (settings.layer != DataSettings.layer or (gene_key and not settings.genes_in_rows)):
         raise BfgrnError(
             "data.layer and data.gene_key apply to AnnData, but the data is a table. Remove them."
         )
-    table = tidy_frame(table)
+    table = with_genes_in_columns(table, settings.genes_in_rows, gene_key, key_names(settings, extra))
     try:
-        roles = find_roles(table.columns, settings, extra, query)
+        roles = find_roles(table.names, settings, extra, query)
     except BfgrnError as error:
-        first_column = {plain_name(cell) for cell in table.iloc[:, 0]}
+        first_column = set(map(plain_name, table.distinct(0)[1]))
         if first_column & {plain_name(key) for key in (settings.time_column, settings.label_key) if key}:
             raise BfgrnError(
-                f"{error} It is a row here: transpose the table, so that genes are columns."
+                f"{error} It is a row here: if genes are too, set data.genes_in_rows=true."
             ) from None
         raise
-    ignored = [find_column(name, set(table.columns)) for name in as_list(settings.ignore)]
+    ignored = [find_column(name, set(table.names)) for name in as_list(settings.ignore)]
     asked = {gene.casefold() for gene in wanted or []}
     is_asked_for = (lambda name: name.casefold() in asked) if asked else None
-    return frame_to_anndata(table, roles, list(filter(None, ignored)), is_asked_for), roles
+    return table_to_anndata(table, roles, list(filter(None, ignored)), is_asked_for), roles
 
 
 def _check_values(adata: AnnData, name: str) -> None:

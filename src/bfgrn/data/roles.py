@@ -3,13 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import numpy as np
 import pandas as pd
 
 from bfgrn import keys
+from bfgrn.data.names import find_column
 from bfgrn.data.numbers import MISSING_LABELS
-from bfgrn.data.tables import find_column
 from bfgrn.data.times import describe_times, parse_times
 from bfgrn.data.writing import unguarded
 from bfgrn.messages import BfgrnError, listed, note, suggest, warn
@@ -79,6 +80,11 @@ def assign_roles(obs: pd.DataFrame, roles: Roles, settings: DataSettings, query:
             if not (query or _is_default(keys.TIME, settings)):
                 raise
             note(f"The column '{column.name}' does not hold times that can be read.")
+    used = {*chain(*roles.values()), *as_list(settings.time_key)}
+    if unused := {
+        name: column for name, column in obs.items() if name not in used and name not in SETTING_OF
+    }:
+        note(f"Other columns, which reports and uploads do not show: {listed(unused)}.", unused)
     return assigned
 
 

@@ -8,9 +8,9 @@ from anndata import AnnData
 from bfgrn import keys
 from bfgrn.data.genes import explain_mismatch, match_names
 from bfgrn.data.matrices import row_sums
+from bfgrn.data.names import find_column, plain_name
 from bfgrn.data.roles import as_list
 from bfgrn.data.rows import read_rows
-from bfgrn.data.tables import find_column, plain_name
 from bfgrn.messages import BfgrnError, listed, suggest, warn
 from bfgrn.settings import DataSettings
 

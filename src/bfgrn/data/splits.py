@@ -9,6 +9,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from bfgrn import keys
+from bfgrn.data.repeats import originals
 from bfgrn.data.times import held_out_rows
 from bfgrn.messages import BfgrnError, listed, note, warn
 from bfgrn.settings import DataSettings
@@ -53,6 +54,7 @@ def split_rows(
     never_test: np.ndarray | None = None,
 ) -> Split:
     """Split the rows. Those that share a value of the obs key `unit`, or a group, stay together.
+    So do copies of a row, or of a whole unit.
 
     `data.split_key` and `data.holdout_times` fix parts, and a part they leave empty is drawn from the
     training rows. With `stratify`, classes keep their shares and unlabelled rows are in no part.
@@ -72,7 +74,7 @@ def split_rows(
     if not (labels == "train").any():
         raise BfgrnError("No row is left to train on: all are unlabelled, or marked for another part.")
 
-    levels = _levels(obs, settings, unit, labels != UNUSED)
+    levels = _levels(adata, settings, unit, labels != UNUSED)
     marked = np.count_nonzero(labels == "test")
     seen = _keep_out_of_test(labels, levels[0][1], never_test)
     if lost := marked - np.count_nonzero(labels == "test"):
@@ -86,7 +88,7 @@ def split_rows(
         pool = order[labels[order] == "train"]
         # Validation only steers training, so it may use finer units where one group is all that is left.
         allowed = levels[:1] if part == "test" else levels
-        usable = [(name, ids) for name, ids in allowed if len(set(ids[pool])) > 1]
+        usable = [(name, ids) for name, ids in allowed if _can_spare(ids[pool], classes[pool], part == "val")]
         if not usable and part == "test":
             raise BfgrnError(
                 f"Testing needs at least 2 {levels[0][0]}, but the data has one. Give more, hold out rows "
@@ -96,7 +98,9 @@ def split_rows(
             warn(f"There are too few {levels[-1][0]} to keep any for validation.")
             continue
         name, ids = usable[0]
-        draw = _draw_rows if name == "cells" else _draw_units
+        draw = (
+            _draw_by_class if name == "cells" or _spare_of_a_class(ids[pool], classes[pool]) else _draw_units
+        )
         free = ~seen[pool] if part == "test" else np.ones(len(pool), dtype=bool)
         if not free.any():
             raise BfgrnError(_ALL_SEEN)
@@ -105,6 +109,8 @@ def split_rows(
             words, share = name, 1 - fraction
         elif name != levels[0][0]:
             note(f"Too few {levels[0][0]} are left for validation, which uses {name} of the training part.")
+    if unit is None and not held.any():
+        _set_copies_aside(labels, levels[-1][1])
     split = Split(labels, words if (labels == "test").any() else levels[0][0])
     _describe(split, obs, stratify)
     return split
@@ -127,19 +133,25 @@ def _given_parts(obs: pd.DataFrame, settings: DataSettings) -> np.ndarray:
         if (sides > 1).any():
             raise BfgrnError(
                 f"'{settings.split_key}' puts these groups of '{settings.group_key}' in several parts: "
-                f"{listed(sides.index[sides > 1])}. Correct the column, or leave out one of the two keys."
+                f"{listed(sides.index[sides > 1])}. Correct the column or, to allow it, give "
+                f"'{settings.group_key}' to data.ignore and not to data.group_key."
             )
     return labels
 
 
 def _levels(
-    obs: pd.DataFrame, settings: DataSettings, unit: str | None, used: np.ndarray
+    adata: AnnData, settings: DataSettings, unit: str | None, used: np.ndarray
 ) -> list[tuple[str, np.ndarray]]:
     """The units that may be drawn, coarsest first: their name, and the unit of each row."""
+    obs, copies = adata.obs, originals(adata.X)
     if unit is None:
-        finest = ("cells", np.arange(len(obs)))
+        finest = ("cells", copies)
+        if repeated := np.count_nonzero(copies != np.arange(len(obs))):
+            note(f"{repeated:,} rows repeat another row, and stay on its side of the split.")
     else:
         ids = pd.Categorical(obs[unit]).codes.astype(int) + 1 if unit in obs else np.zeros(len(obs), int)
+        content = pd.Series(pd.util.hash_array(copies)).groupby(ids).sum()
+        ids = content.index.to_series().groupby(content).transform("min")[ids].to_numpy()
         finest = ({keys.SERIES: "series", keys.CELL: "tracked cells"}.get(unit, f"values of '{unit}'"), ids)
     if keys.GROUP not in obs:
         return [finest]
@@ -166,6 +178,15 @@ def _keep_out_of_test(labels: np.ndarray, ids: np.ndarray, never_test: np.ndarra
     return seen
 
 
+def _set_copies_aside(labels: np.ndarray, copies: np.ndarray) -> None:
+    """Where groups or `data.split_key` part a row from its copy, the one that would be scored is not used."""
+    before = np.count_nonzero(labels == UNUSED)
+    for place, part in enumerate(PARTS[1:], 1):
+        labels[(labels == part) & np.isin(copies, copies[np.isin(labels, PARTS[:place])])] = UNUSED
+    if count := np.count_nonzero(labels == UNUSED) - before:
+        warn(f"{count:,} rows for validation or testing repeat a row of another part, and are left out.")
+
+
 def _name_order(adata: AnnData) -> np.ndarray:
     """Rows in the order of their names, so that shuffling a file with named rows changes no split."""
     names = adata.obs_names
@@ -175,16 +196,29 @@ def _name_order(adata: AnnData) -> np.ndarray:
     return np.argsort(names.to_numpy(dtype=object), kind="stable")
 
 
-def _draw_rows(
-    _: np.ndarray, classes: np.ndarray, free: np.ndarray, fraction: float, rng: np.random.Generator
+def _spare_of_a_class(ids: np.ndarray, classes: np.ndarray) -> bool | None:
+    """Where each unit is of one of several classes, whether some class has two. Otherwise None."""
+    pairs = pd.DataFrame({"unit": ids, "class": classes}).drop_duplicates()
+    if pairs["unit"].is_unique and pairs["class"].nunique() > 1:
+        return not pairs["class"].is_unique
+    return None
+
+
+def _can_spare(ids: np.ndarray, classes: np.ndarray, keep_classes: bool) -> bool:
+    return len(set(ids)) > 1 and not (keep_classes and _spare_of_a_class(ids, classes) is False)
+
+
+def _draw_by_class(
+    ids: np.ndarray, classes: np.ndarray, free: np.ndarray, fraction: float, rng: np.random.Generator
 ) -> np.ndarray:
-    """The same share of every class, at least one row where the class has two, and never its last."""
-    drawn = np.zeros(len(classes), dtype=bool)
-    for label in np.unique(classes):
-        members = np.flatnonzero(classes == label)
+    """The same share of every class's units, at least one where the class has two, and never its last."""
+    firsts = np.sort(np.unique(ids, return_index=True)[1])
+    drawn = []
+    for label in np.unique(classes[firsts]):
+        members = firsts[classes[firsts] == label]
         count = min(max(1, round(fraction * len(members))), len(members) - 1)
-        drawn[rng.permutation(members[free[members]])[:count]] = True
-    return drawn
+        drawn.append(rng.permutation(members[free[members]])[:count])
+    return np.isin(ids, ids[np.concatenate(drawn)])
 
 
 def _draw_units(

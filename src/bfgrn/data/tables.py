@@ -1,91 +1,113 @@
-"""A table under its header, for data and priors alike, and its columns by name."""
+"""The columns of a file or a DataFrame as numbers or annotations, with messages that give row and column."""
 
 import re
-from collections.abc import Iterable
-from pathlib import Path
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from anndata.utils import make_index_unique
 
-from bfgrn.data.headers import Rows, filled, header_row, is_footnote, is_remark, is_units_row, with_row_names
-from bfgrn.data.rows import read_rows
-from bfgrn.messages import BfgrnError, listed, note
+from bfgrn.data.numbers import decimal_mark, doubtful_group, is_value, plain_floats, to_float
+from bfgrn.data.writing import unguarded
+from bfgrn.messages import BfgrnError, note
 
-SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
-
-
-def read_table(path: str | Path) -> pd.DataFrame:
-    """A table with a header, as text. The index holds row numbers in the file, for messages.
-
-    Titles, notes, empty rows and repeats of the header are left out. A column without a name is named "".
-    """
-    rows, separator = read_rows(path)
-    start = header_row(rows)
-    if above := [" ".join(filter(None, row)) for number, row in rows.items() if number < start]:
-        note(f"The header of {Path(path).name} is row {start}; skipped above it: '{listed(above, 2)[:120]}'.")
-    header = [rows[start][0].removeprefix("# "), *rows[start][1:]]
-    body = {
-        number: row
-        for number, row in rows.items()
-        if number > start and row != rows[start] and not is_remark(row, len(header))
-    }
-    if body and is_units_row(body[first := min(body)]):
-        note(
-            f"Row {first} of {Path(path).name} holds units or nothing, and is skipped: "
-            f"{listed(body.pop(first), 5)}."
-        )
-    while len(body) > 1 and filled(header) > 1 and is_footnote(body, last := next(reversed(body))):
-        note(f"Row {last} of {Path(path).name} is a footnote, and is skipped: '{body.pop(last)[0][:80]}'.")
-    if not body:
-        raise BfgrnError(f"{path} has a header ({listed(header)}) but no rows below it.")
-    header = with_row_names(header, body)
-    _check_rows(body, header, path)
-    cells = np.full((len(body), len(header)), "", dtype=object)
-    for index, row in enumerate(body.values()):
-        cells[index, : len(row)] = row[: len(header)]
-    kept = [index for index, name in enumerate(header) if name or cells[:, index].any()]
-    table = pd.DataFrame(cells, index=list(body), columns=header, dtype=object)
-    table = table if len(kept) == len(header) else table.iloc[:, kept]
-    table.attrs["separator"] = separator
-    return table
+_QUANTITY = re.compile(r"[<>~≤≥$€£]?\s*-?\d+([.,]\d+\s*[^\d.,]*|\s*%)")  # a measurement with a unit attached
 
 
-def plain_name(name: object) -> str:
-    """A column name without case, spaces or punctuation."""
-    return re.sub(r"[\s_.\-#]+", "", str(name)).casefold()
+@dataclass
+class Table:
+    """Columns are taken by position, since names may repeat."""
 
+    names: list[str]
+    columns: list[Any]  # Arrow's text from a file, or the Series of a DataFrame
+    rows: Any  # what messages call each row
+    separator: str | None = None  # of the file
+    decimal: str = "."
 
-def find_column(name: str, columns: Iterable[str]) -> str | None:
-    """The column called `name`: exactly, or else but for case, spaces and a unit, as in `Time (h)`."""
-    columns = list(columns)
-    wanted = plain_name(name)
-    found = (
-        [column for column in columns if column == name]
-        or [column for column in columns if plain_name(column) == wanted]
-        or [column for column in columns if plain_name(re.sub(r"[(\[].*[)\]]$", "", column)) == wanted]
-    )
-    if len(found) > 1:
-        raise BfgrnError(f"Several columns could be '{name}': {listed(found)}. Rename all but one.")
-    return found[0] if found else None
+    def __post_init__(self) -> None:
+        self.names = [re.sub(r"^Unnamed: \d+$", "", unguarded(" ".join(str(n).split()))) for n in self.names]
 
-
-def first_column(names: Iterable[str], columns: Iterable[str]) -> str | None:
-    """The column that goes by the earliest of `names`."""
-    by_name = {plain_name(column): column for column in sorted(columns)}
-    return next((by_name[name] for name in map(plain_name, names) if name in by_name), None)
-
-
-def _check_rows(body: Rows, header: list[str], path: str | Path) -> None:
-    width = max(index for index, name in enumerate(header, 1) if name)
-    for number, row in body.items():
-        if len(row) < width or any(row[len(header) :]):
+    @classmethod
+    def of(cls, frame: pd.DataFrame) -> "Table":
+        """A named index becomes ordinary columns."""
+        if frame.columns.nlevels > 1:
             raise BfgrnError(
-                f"Row {number} of {path} has {len(row)} cells ({listed(row, 4)[:80]}), but the header has "
-                f"{width}. Give every row one cell per column, empty where nothing was measured, and put "
-                "quotes around text that holds the separator."
+                "The table has several header rows. Give it one: key columns, then one name per gene."
             )
-    last = max(body)
-    if SUMMARY.fullmatch(word := body[last][0]) and sum(row[0] == word for row in body.values()) == 1:
+        if any(name is not None and name not in frame.columns for name in frame.index.names):
+            frame = frame.reset_index()
+        return cls(list(frame.columns), [column for _, column in frame.items()], frame.index)
+
+    def texts(self, index: int, most: int | None = None) -> pa.Array:
+        """The first `most` cells of a column, or all."""
+        column = self.columns[index]
+        if isinstance(column, pa.Array):
+            return column[:most]
+        cells = column.iloc[:most].astype(object)
+        return pa.array([str(cell).strip() for cell in cells.where(cells.notna(), "")], pa.large_string())
+
+    def starts_with_value(self, index: int, among: int = 1) -> bool:
+        return any(is_value(cell.as_py()) for cell in self.texts(index, among))
+
+    def settle_decimal(self, positions: list[int]) -> None:
+        """Find the decimal mark from the columns that may hold measurements."""
+        texts = [
+            self.texts(i) for i in positions if not self._is_numeric(i) and self.starts_with_value(i, 20)
+        ]
+        # The buffer holds the text of all cells, and is searched far faster than they are.
+        if self.separator == ";" or (
+            texts and b"," in memoryview(pa.concat_arrays(texts).buffers()[2]).tobytes()
+        ):
+            cells = chain.from_iterable(pc.unique(column).to_pylist() for column in texts)
+            self.decimal = decimal_mark(cells, self.separator)
+        if self.decimal == ",":
+            note("Numbers are read with a decimal comma.")
+
+    def numbers(self, index: int, required: bool) -> np.ndarray | None:
+        """A column as numbers; None for one of words alone, unless it is `required` to be numbers."""
+        if self._is_numeric(index):
+            return self.columns[index].to_numpy(float, na_value=np.nan)
+        if (plain := plain_floats(self.texts(index), self.decimal)) is not None:
+            return plain
+        codes, texts = self.distinct(index)
+        parsed = [to_float(text, self.decimal) for text in texts]
+        values = np.array(parsed, dtype=float)
+        first = parsed.index(None) if None in parsed else doubtful_group(texts, self.decimal)
+        if first is None:
+            return values[codes]
+        if not required and np.isnan(values).all() and not any(map(_QUANTITY.fullmatch, texts)):
+            return None
+        mark = f" with a decimal {'comma' if self.decimal == ',' else 'point'}, like the others,"
         raise BfgrnError(
-            f"Row {last} of {path} ('{word}') looks like a summary, not a measurement. Delete it."
+            f"Row {self.rows[np.argmax(codes == first)]}, column '{self.names[index]}' holds "
+            f"'{texts[first][:40]}' where a number{mark if is_value(texts[first]) else ''} was expected. "
+            "Correct it, leave it empty if it was not measured, or add the column to data.ignore if it is "
+            "not a gene."
         )
+
+    def distinct(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each cell's place among the column's different texts, and those."""
+        coded = self.texts(index).dictionary_encode()
+        return coded.indices.to_numpy().astype(int), coded.dictionary.to_numpy(zero_copy_only=False)
+
+    def annotations(self, positions: list[int], numeric: list[str]) -> pd.DataFrame:
+        """These columns for `obs`. Those named in `numeric` become floats if they hold only numbers."""
+        names = make_index_unique(pd.Index([self.names[index] for index in positions], dtype=object))
+        obs = {}
+        for name, index in zip(names, positions, strict=True):
+            column = self.columns[index]
+            obs[name] = column.to_numpy(zero_copy_only=False) if self.separator else column.array.copy()
+            if name in numeric and (self.separator or pd.api.types.is_string_dtype(column.dtype)):
+                codes, texts = self.distinct(index)
+                mark = decimal_mark(texts, self.separator) if self.decimal == "." else ","
+                parsed = [to_float(text, mark) for text in texts]
+                if None not in parsed and doubtful_group(texts, mark) is None:
+                    obs[name] = np.array(parsed, dtype=float)[codes]
+        return pd.DataFrame(obs, index=range(len(self.rows)), columns=names)
+
+    def _is_numeric(self, index: int) -> bool:
+        return not self.separator and self.columns[index].dtype.kind in "iuf"

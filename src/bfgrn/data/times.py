@@ -9,8 +9,8 @@ import pandas as pd
 from anndata import AnnData
 
 from bfgrn import keys
+from bfgrn.data.names import find_column
 from bfgrn.data.numbers import GROUPED, MISSING
-from bfgrn.data.tables import find_column
 from bfgrn.messages import BfgrnError, listed, note, suggest, warn
 from bfgrn.settings import DataSettings
 

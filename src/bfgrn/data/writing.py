@@ -1,17 +1,18 @@
 """Write tables and AnnData whole or not at all, with text that stays text in a spreadsheet."""
 
 import csv
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import h5py
 import pandas as pd
 from anndata import AnnData
 from anndata.io import sparse_dataset, write_elem
 
+from bfgrn.data.hdf5 import open_hdf5
 from bfgrn.data.matrices import names_may_repeat
 from bfgrn.data.streamed import Streamed, row_blocks
 from bfgrn.messages import note
@@ -33,6 +34,11 @@ def unguarded(text: str) -> str:
 def users_columns(obs: pd.DataFrame) -> pd.DataFrame:
     """`obs` without the columns that reading added."""
     return obs[[column for column in obs if not str(column).startswith("bfgrn_")]].copy()
+
+
+def named_layers(adata: AnnData) -> dict[str, Any]:
+    """The layers other than `X`, which anndata lists among them since 0.13."""
+    return {name: adata.layers[name] for name in adata.layers if name is not None}
 
 
 def as_table(adata: AnnData) -> pd.DataFrame:
@@ -63,13 +69,15 @@ def write_table(frame: pd.DataFrame, path: str | Path) -> None:
 @names_may_repeat()
 def write_h5ad(adata: AnnData, path: str | Path) -> None:
     """Write `adata`, unchanged itself, with columns of any type turned into ones that h5ad can hold."""
-    matrices = {"X": adata.X} | {f"layers/{name}": layer for name, layer in adata.layers.items()}
+    matrices = {"X": adata.X} | {f"layers/{name}": layer for name, layer in named_layers(adata).items()}
     streamed = {key: matrix for key, matrix in matrices.items() if isinstance(matrix, Streamed)}
     safe = AnnData(
         None if "X" in streamed else adata.X,
         obs=_storable(adata.obs),
         var=_storable(adata.var),
-        layers={name: layer for name, layer in adata.layers.items() if f"layers/{name}" not in streamed},
+        layers={
+            name: layer for name, layer in named_layers(adata).items() if f"layers/{name}" not in streamed
+        },
         obsm={
             key: _storable(value) if isinstance(value, pd.DataFrame) else value
             for key, value in adata.obsm.items()
@@ -79,11 +87,13 @@ def write_h5ad(adata: AnnData, path: str | Path) -> None:
         varp=dict(adata.varp),
         uns=adata.uns,
     )
-    with _replacing(path) as partial:
-        safe.write_h5ad(partial)
-        with h5py.File(partial, "r+") as file:
-            for key, matrix in streamed.items():
-                _write_streamed(file, key, matrix)
+    with _replacing(path) as partial, open_hdf5(partial, "w") as file:
+        write_elem(file, "/", safe)
+        for key in {"X", "raw"} & set(file):
+            if getattr(safe, key) is None:  # older versions of anndata cannot read the mark for "nothing"
+                del file[key]
+        for key, matrix in streamed.items():
+            _write_streamed(file, key, matrix)
 
 
 def _write_streamed(file: h5py.File, key: str, matrix: Streamed) -> None:
@@ -123,10 +133,9 @@ def _storable(frame: pd.DataFrame) -> pd.DataFrame:
 @contextmanager
 def _replacing(path: str | Path) -> Iterator[Path]:
     """A file beside `path` that takes its place once the block has finished."""
-    target = Path(path)
-    partial = target.with_name(f".{os.getpid()}.{target.name}")
+    partial = Path(f"{path}.partial")
     try:
         yield partial
-        partial.replace(target)
+        partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -1,5 +1,6 @@
 """Reading a system from a built-in name, a YAML file or an edge list."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -95,6 +96,17 @@ def read_system(name: str, tissue: TissueSettings | None = None) -> System:
         return system_from(yaml.load(path.read_bytes(), _TextLoader), path.parent, tissue)
     except (BfgrnError, yaml.YAMLError, RecursionError) as error:
         raise BfgrnError(f"Cannot use the system file {name}: {' '.join(str(error).split())}") from None
+
+
+def tissue_file(name: str) -> Path | None:
+    """The file of edges that a system file refers to, if any."""
+    path = Path(name).expanduser()
+    with suppress(BfgrnError, OSError, yaml.YAMLError, RecursionError, LookupError, TypeError):
+        if path.stat().st_size <= LARGEST_FILE and not is_edge_list(path):
+            return (
+                path.parent / Path(yaml.load(path.read_bytes(), _TextLoader)["tissue"]["edges"]).expanduser()
+            )
+    return None
 
 
 def system_from(content: Any, folder: Path = Path(), tissue: TissueSettings | None = None) -> System:

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from bfgrn.data.files import format_of
 from bfgrn.data.networks import read_network
-from bfgrn.data.rows import format_of
 from bfgrn.dynamics.expressions import NAME
 from bfgrn.messages import BfgrnError, listed, note
 

@@ -39,6 +39,20 @@ def scores(truth: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
     return {name: float(value) for name, value in found.items()}
 
 
+def permutation_p(values: np.ndarray, classes: np.ndarray, draws: int = 1999) -> float:
+    """How often shuffled classes have means of `values` [samples, features] as far apart as `classes` do."""
+    if len(set(classes)) < 2:
+        return 1.0
+    centred = values - values.mean(axis=0, dtype=float)
+    left, size, _ = np.linalg.svd(centred, full_matrices=False)  # the same distances in fewer dimensions
+    points, members = left * size, classes[:, None] == np.unique(classes)
+    weights, random = members / np.sqrt(members.sum(0)), np.random.default_rng(0)
+    between = [
+        np.square(w.T @ points).sum() for w in (weights, *(random.permutation(weights) for _ in range(draws)))
+    ]
+    return float(np.mean(np.array(between) >= between[0] * (1 - 1e-9)))
+
+
 def fit_blend(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
     """The factors ≥ 0 of `logits` [paths, cells, classes] whose sum has the least cross-entropy, and that.
 

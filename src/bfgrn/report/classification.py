@@ -22,13 +22,19 @@ PEERS = {
     "xgboost": "XGBoost",
 }
 MANY_UNFAMILIAR = 0.1  # of the cells; about 1% of the training cells are flagged
+DONOR_LEVEL = 0.035  # four donors against four can just reach it
 WEAK_F1 = 0.5
 MOST_CLASSES = 50
 MOST_COUNTS = 200
 
 
-def describe_test(predictions: AnnData, peers: dict[str, np.ndarray], unit: str) -> Result:
-    """The result of training. `peers` holds other models' probabilities for the test cells."""
+def describe_test(
+    predictions: AnnData, peers: dict[str, np.ndarray], unit: str, donor_p: float | None = None
+) -> Result:
+    """The result of training. `peers` holds other models' probabilities for the test cells.
+
+    `donor_p` is given where the label belongs to groups: the chance that they differ so by class without a cause.
+    """
     result = Result(arrays={"predictions.h5ad": predictions})
     test = (predictions.obs[keys.SPLIT] == "test").to_numpy()
     if not test.any():
@@ -52,7 +58,14 @@ def describe_test(predictions: AnnData, peers: dict[str, np.ndarray], unit: str)
         result.metrics |= {f"{name}_{metric}": value for metric, value in found.items()}
         result.verdict.append(f"{PEERS[name]}, on the same split: {_in_words(found)}.")
     right = probabilities.argmax(1) == truth
-    result.verdict.append(_against_logistic(right, peers["logistic"].argmax(1) == truth))
+    lead, trials = right.astype(int) - (peers["logistic"].argmax(1) == truth), "cells"
+    if donor_p is not None:
+        lead, trials = np.bincount(predictions.obs[keys.GROUP].cat.codes[test], lead), "groups"
+        count = predictions.obs[keys.GROUP][test].nunique()
+        result.verdict.append(
+            f"The label belongs to the group, so these scores rest on {count:,} test groups."
+        )
+    result.verdict.append(_against_logistic(lead, trials))
 
     counts = confusion(truth, probabilities.argmax(1), len(classes))
     per_class = pd.DataFrame({"class": classes, "test_cells": counts.sum(1), "f1": class_f1(counts)})
@@ -67,6 +80,13 @@ def describe_test(predictions: AnnData, peers: dict[str, np.ndarray], unit: str)
         result.trusted = False
         result.verdict.insert(
             0, "Do not rely on these labels: on the test cells they are not clearly better than chance."
+        )
+    elif donor_p is not None and donor_p > DONOR_LEVEL:
+        result.trusted = False
+        result.verdict.insert(
+            0,
+            f"Do not rely on these labels: the {unit} are too few, or differ too little by class, to rule out "
+            f"chance (p = {donor_p:.2f}).",
         )
     matrix = pd.DataFrame(counts, columns=classes)
     matrix.insert(0, "given \\ predicted", classes, allow_duplicates=True)
@@ -110,14 +130,16 @@ def _in_words(found: dict[str, float]) -> str:
     return ", ".join(f"{names[name]} {value:.3f}" for name, value in found.items())
 
 
-def _against_logistic(ours: np.ndarray, theirs: np.ndarray) -> str:
-    """McNemar's exact test on the cells that just one of the two labels correctly."""
+def _against_logistic(lead: np.ndarray, trials: str) -> str:
+    """McNemar's exact test on the cells, or groups, in which one of the two has a `lead`."""
     from scipy.stats import binomtest
 
-    won, lost = int((ours & ~theirs).sum()), int((theirs & ~ours).sum())
+    won, lost = int((lead > 0).sum()), int((lead < 0).sum())
     clear = won + lost > 0 and binomtest(won, won + lost).pvalue < 0.05
     judgement = "within chance" if not clear else "a real gain" if won > lost else "a real loss"
-    return f"Against logistic regression, the model wins {won:,} test cells and loses {lost:,}: {judgement}."
+    return (
+        f"Against logistic regression, the model wins {won:,} test {trials} and loses {lost:,}: {judgement}."
+    )
 
 
 def _no_better_than_guessing(counts: np.ndarray) -> bool:

@@ -28,7 +28,9 @@ def render_page(title: str, result: Result, config: str) -> str:
         title=title,
         result=result,
         metrics={name: _cell(value) for name, value in result.metrics.items()},
-        tables={name: _excerpt(table) for name, table in result.tables.items()},
+        tables={
+            name: _excerpt(table, result.tables[name].shape) for name, table in result.shown_tables().items()
+        },
         figures={name: _embedded(draw) for name, draw in result.figures.items()},
         config=config,
     )
@@ -45,13 +47,13 @@ def _embedded(draw: Callable[[], Figure]) -> str:
     return base64.b64encode(image.getvalue()).decode()
 
 
-def _excerpt(table: pd.DataFrame) -> dict[str, Any]:
+def _excerpt(table: pd.DataFrame, shape: tuple[int, int]) -> dict[str, Any]:
     shown = table.iloc[:MOST_ROWS, :MOST_COLUMNS]
     return {
         "columns": list(shown.columns),
         "rows": [[_cell(value) for value in row] for row in shown.itertuples(index=False)],
-        "shape": table.shape,
-        "is_cut": shown.shape != table.shape,
+        "shape": shape,
+        "is_cut": shown.shape != shape,
     }
 
 

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from bfgrn import keys
 from bfgrn.messages import Finding
 from bfgrn.report.units import Units
 
@@ -34,6 +35,21 @@ class Result:
         """Have the figures name `units` on their axes."""
         self.figures = {title: partial(units.draw, draw) for title, draw in self.figures.items()}
         return self
+
+    def shown_tables(self) -> dict[str, DataFrame]:
+        """For reports and uploads: without the names of the input's rows, and its columns that were not used."""
+        unused = {name: values for finding in self.findings for name, values in finding.unused.items()}
+
+        def is_shown(name: Any, column: Any) -> bool:
+            # A table may have a column of its own that is called the same.
+            return name != keys.START_ROW and not (
+                name in unused and column.isin(unused[name].dropna()).any()
+            )
+
+        return {
+            file: table.loc[:, [is_shown(*item) for item in table.items()]]
+            for file, table in self.tables.items()
+        }
 
     def __getattr__(self, name: str) -> Any:
         """Each table and array by the stem of its file name: `fit.parameters`, `fit.predictions`."""

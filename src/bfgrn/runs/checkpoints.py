@@ -49,3 +49,7 @@ class WholeFiles(TorchCheckpointIO):
             file.flush()
             os.fsync(file.fileno())  # or a power cut could leave the new name on an empty file
         partial.replace(path)
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        """Without running code from it, which Lightning before 2.6 would."""
+        return torch.load(path, map_location="cpu", weights_only=True)

@@ -41,9 +41,10 @@ def train(settings: Settings, source: Source | None = None) -> Fit:
             with tracking(settings, work) as tracker:
                 module, result = train_and_evaluate(settings, source, team, tracker, work)
                 result.in_units(Units.of_model(module.blueprint))
-                fit = Fit(**vars(result), module=module, provenance=run.provenance)
+                fit = Fit(**vars(result), module=module, provenance=run.provenance, epochs=tracker.history)
+                fit.findings = run.findings
                 tracker.conclude(fit)
-            return run.finish(fit, fit.write_model)
+            return run.finish(fit, fit.files)
     except AlreadyFinished:
         log.info("%s is already finished.", settings.out)
         return Fit.load(str(settings.out))
@@ -69,7 +70,7 @@ def analyze(settings: Settings, fit: Fit | None = None) -> Result:
     if (settings.system is None) == (settings.run is None and fit is None):
         raise BfgrnError("An analysis needs one of system=FILE and run=FOLDER, and not both.")
     study = import_module(f"bfgrn.analysis.{settings.analysis.name}").analyze
-    with running("analyze", settings) as run:
+    with running("analyze", settings, model=fit.identity(settings) if fit else None) as run:
         if settings.system:
             circuit = Circuit.simulated(load_system(settings), settings.simulation, settings.seed)
             return run.finish(study(circuit, settings).in_units(Units.of_system(circuit.system)))

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from pathlib import Path
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
 from anndata import AnnData
 
+from bfgrn.data.names import find_column
 from bfgrn.data.reading import read_data
-from bfgrn.data.tables import find_column
 from bfgrn.data.times import check_unit, time_unit
-from bfgrn.messages import BfgrnError
+from bfgrn.messages import BfgrnError, log
 from bfgrn.report.result import Result
 from bfgrn.report.units import Units
-from bfgrn.runs.folder import own_folder
+from bfgrn.runs.folder import HISTORY, own_folder, settle
 from bfgrn.runs.inputs import Source, choose_source
 from bfgrn.runs.provenance import Provenance
-from bfgrn.runs.running import running
+from bfgrn.runs.running import result_of, running
 from bfgrn.settings import Settings, override, resolve
-from bfgrn.tasks.saved import load_model, save_model
+from bfgrn.tasks.saved import load_model, model_files
 
 if TYPE_CHECKING:
     from bfgrn.tasks.base import Task
@@ -35,28 +37,47 @@ class Fit(Result):
 
     module: Task
     provenance: Provenance
+    epochs: list[dict[str, float]] | None = None  # the rows of history.csv; None for a loaded fit
 
     @classmethod
     def load(cls, path: str | os.PathLike) -> Fit:
+        settle(path)
         module, result = load_model(path)
-        return cls(**vars(result), module=module, provenance=Provenance("train", module.settings, {}))
+        return cls(**vars(result), module=module, provenance=Provenance("train", module.settings))
 
     def predict(self, source: Source | None = None, /, *, full_result: bool = False, **settings: Any) -> Any:
         """Apply the model to new data, read as the training data was, or to `times=[...]`.
 
         Returns the predictions as AnnData or, with `full_result`, a `Result` with the verdict and figures too.
         """
-        result = self.apply(resolve(settings), source)
+        result = result_of(partial(self.apply, source=source), resolve(settings))
         return result if full_result else result.predictions
 
     def save(self, path: str | os.PathLike, *, overwrite: bool = False) -> None:
-        """Write a run folder, as `bfgrn train` does."""
+        """Write a run folder, as `bfgrn train` does. One that holds this very model loses nothing."""
+        # The folder has more of the run than a loaded fit does.
+        if overwrite and self.epochs is None and self._is_in(path):
+            log.info("%s already holds this model.", path)
+            return
         settings = dataclasses.replace(self.provenance.settings, overwrite=overwrite, resume=False)
         with own_folder(path, dataclasses.replace(self.provenance, settings=settings)) as folder:
-            folder.publish(self, self.write_model)
+            folder.publish(self, self.files())
 
-    def write_model(self, folder: Path) -> None:
-        save_model(self.module, self, folder)
+    def files(self) -> dict[str, bytes]:
+        """What its run folder holds besides the result."""
+        files = model_files(self.module, self)
+        if self.epochs and self.provenance.settings.logger.name != "none":
+            files[HISTORY] = pd.DataFrame(self.epochs).to_csv(index=False, lineterminator="\n").encode()
+        return files
+
+    def identity(self, settings: Settings) -> bytes | None:
+        """What tells this model from others in the record of a command that did not read it from `run`."""
+        return None if settings.run or not settings.out else self.files()["model/model.json"]
+
+    def _is_in(self, path: str | os.PathLike) -> bool:
+        with suppress(BfgrnError):
+            return Fit.load(path).files() == model_files(self.module, self)
+        return False
 
     def apply(self, settings: Settings, source: Source | None = None) -> Result:
         """The `predict` command: its whole result, written to `settings.out` if that is given."""
@@ -70,7 +91,7 @@ class Fit(Result):
         source = choose_source(settings, source)
         if source is None and settings.times is None:
             raise BfgrnError("There is nothing to predict for. Give data.path=FILE or times=[...].")
-        with running("predict", settings, source) as run, torch.random.fork_rng([]):
+        with running("predict", settings, source, self.identity(settings)) as run, torch.random.fork_rng([]):
             torch.manual_seed(settings.seed)
             adata = None if source is None else self._read_query(source, settings)
             check_unit(settings.times or [], self.module.blueprint["time_unit"])

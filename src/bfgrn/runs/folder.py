@@ -1,45 +1,33 @@
-"""A run folder: one owner at a time, and results that appear whole or not at all."""
+"""A run folder: a command replaces only its own earlier results, and those whole or not at all."""
 
 import json
 import math
 import os
-import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from bfgrn.data.writing import write_h5ad, write_table
 from bfgrn.messages import BfgrnError, listed, log
 from bfgrn.report.result import Result
-from bfgrn.runs.inputs import input_files
+from bfgrn.runs.lock import locked
 from bfgrn.runs.provenance import Provenance
+from bfgrn.runs.status import (
+    WORK,
+    complete_swap,
+    finished_run,
+    flush,
+    listed_files,
+    read_status,
+    remove,
+    write_status,
+)
 
-STATUS = "status.json"
 CHECKPOINT = "last.ckpt"
-WANDB = "wandb"
+HISTORY = "history.csv"
+RUN_ID = "wandb/run_id"
 ALWAYS_WRITTEN = ("config.yaml", "metrics.json", "report.html")
-
-
-def read_status(folder: Path) -> dict[str, Any]:
-    """The content of a run's status file; empty where the folder holds no run."""
-    if not (folder / STATUS).is_file():
-        return {}
-    with suppress(ValueError):
-        status = json.loads((folder / STATUS).read_bytes())
-        if isinstance(status, dict) and {"status", "hash", "files"} <= status.keys():
-            return status
-    raise BfgrnError(f"{folder / STATUS} was not written by bfgrn. Choose another folder for out=.")
-
-
-def write_status(folder: Path, status: str, **more: Any) -> None:
-    partial = folder / f".{STATUS}"
-    partial.write_text(
-        json.dumps({"status": status, "hash": "", "files": []} | more, indent=2), encoding="utf-8"
-    )
-    partial.replace(folder / STATUS)
 
 
 class AlreadyFinished(Exception):
@@ -50,106 +38,125 @@ class RunFolder:
     """Work goes into `unfinished/`, and moves up only when all of it is written."""
 
     def __init__(self, path: Path, provenance: Provenance) -> None:
-        self.path = path
-        self.work = path / "unfinished"
-        self.provenance = provenance
-        self.hash = provenance.hash  # as the command was given; a task may fill in settings later
-        self.earlier = read_status(path)
-        # Only what is really there: a name in the status file must not reach outside the folder.
-        self.files = [entry.name for entry in path.iterdir() if entry.name in self.earlier.get("files", [])]
+        self.path, self.work, self.provenance = path, path / WORK, provenance
+        # As the command was given; a task may fill in settings later.
+        self.record = {
+            "hash": provenance.hash,
+            "command": provenance.command,
+            "settings": provenance.essentials,
+        }
+        self.before = complete_swap(path)
+        self.earlier = finished_run(self.before)
+        self.files = [name for name in listed_files(self.before) if (path / name).is_file()]
 
-    def publish(self, result: Result, write_model: Callable[[Path], None] | None = None) -> None:
-        """Write the result, replace the files of an earlier run, and mark the folder finished."""
+    def begin(self) -> None:
+        continues = self._check_claim()
+        self._refuse_to_clobber([*ALWAYS_WRITTEN, *([] if self.before else [WORK])])
+        # Before the new hash is written, so that a kill never leaves it beside another run's checkpoint.
+        self._clear_work(keep_progress=continues)
+        self._write_status("running")
+        self.work.mkdir(exist_ok=True)
+
+    def publish(self, result: Result, files: Mapping[str, bytes]) -> None:
+        """Write `result` and further `files` in place of the earlier results."""
         from bfgrn.report.page import render_page  # matplotlib is slow to import
 
         config = self.provenance.to_yaml()
         metrics = {name: value for name, value in result.metrics.items() if math.isfinite(value)}
         texts = (config, json.dumps(metrics, indent=2), render_page(self.provenance.title, result, config))
-        for name, text in (*zip(ALWAYS_WRITTEN, texts, strict=True), *result.texts.items()):
-            (self.work / name).write_text(text, encoding="utf-8")
+        named_texts = dict(zip(ALWAYS_WRITTEN, texts, strict=True)) | result.texts
+        files = {name: text.encode() for name, text in named_texts.items()} | dict(files)
+        names = sorted([*files, *result.tables, *result.arrays])
+        self._refuse_to_clobber(names)
+        self._write_status("running", writing=names)
+        for name, content in files.items():
+            (self.work / name).parent.mkdir(exist_ok=True)
+            (self.work / name).write_bytes(content)
         for name, table in result.tables.items():
             write_table(table, self.work / name)
         for name, adata in result.arrays.items():
             write_h5ad(adata, self.work / name)
-        if write_model:
-            write_model(self.work / "model")
-
-        names = sorted(entry.name for entry in self.work.iterdir() if not entry.name.startswith(CHECKPOINT))
-        self._refuse_to_clobber(names)
-        stale, self.files = self.files, sorted({*self.files, *names})
-        self._write_status("running")
-        self.earlier = {}
-        for name in stale:
-            _remove(self.path / name)
         for name in names:
-            (self.work / name).replace(self.path / name)
-        self.files = names
-        self._write_status("finished")
-        _remove(self.work)
+            flush(self.work / name)
+        write_status(self.path, {"status": "finished", **self.record, "files": names, "replaces": self.files})
+        complete_swap(self.path)
+        self._clear_work()
         log.info("Results are in %s", self.path)
 
-    def begin(self) -> None:
-        settings = self.provenance.settings
-        is_same_run = self.earlier.get("hash") == self.hash
-        if self.earlier.get("status") == "finished" and not settings.overwrite:
-            if settings.resume and is_same_run:
-                _remove(self.work)  # left by a process that was killed at the very end
-                raise AlreadyFinished
-            raise BfgrnError(
-                f"{self.path} holds a finished run. Choose another folder, or set overwrite=true."
-            )
-        is_unfinished = (
-            self.earlier.get("status") in ("running", "failed") and (self.work / CHECKPOINT).is_file()
-        )
-        continues = is_unfinished and settings.resume and is_same_run
-        if is_unfinished and not continues and not settings.overwrite:
-            choice = (
-                "Add resume=true to continue it"
-                if is_same_run
-                else "Its settings or inputs differ from these"
-            )
-            raise BfgrnError(f"{self.path} holds an unfinished run. {choice}; overwrite=true starts again.")
-        self._refuse_to_clobber([*ALWAYS_WRITTEN, *([] if self.earlier else [self.work.name])])
-        if self.earlier and self.work.is_dir():
-            # Before the new hash is written, so that a kill never leaves it beside another run's checkpoint.
-            for entry in self.work.iterdir():
-                if not continues or entry.name not in (CHECKPOINT, WANDB):
-                    _remove(entry)
-        self._write_status("running")
-        self.work.mkdir(exist_ok=True)
-
     def fail(self, error: BaseException) -> None:
-        """Record the failure. After a mistake, a finished run that was to be replaced stays finished."""
+        """Record the failure. Earlier results stay, unless the new ones were complete."""
         is_stopped = isinstance(error, SystemExit | KeyboardInterrupt)
-        was_finished = self.earlier.get("status") == "finished" and not is_stopped
-        if was_finished or not (self.work / CHECKPOINT).is_file():
-            _remove(self.work)
-        if was_finished:
-            self._write_status(**self.earlier)
+        is_finished = complete_swap(self.path).get("status") == "finished"
+        can_resume = not is_finished and (self.work / CHECKPOINT).is_file()
+        self._clear_work(keep_progress=can_resume)
+        if is_finished:
+            return
+        if self.earlier and not can_resume:
+            write_status(self.path, self.earlier)
         else:
-            reason = "it was stopped" if is_stopped else str(error) or type(error).__name__
-            self._write_status("failed", error=reason)
+            self._write_status(
+                "failed", error="it was stopped" if is_stopped else str(error) or type(error).__name__
+            )
+
+    def _check_claim(self) -> bool:
+        """Stop unless this run may have the folder. True if it continues from a checkpoint there."""
+        origin, settings = self.provenance, self.provenance.settings
+        is_unfinished = (
+            self.before.get("status") in ("running", "failed") and (self.work / CHECKPOINT).is_file()
+        )
+        if not self.files and not is_unfinished:
+            return False
+        if (kind := (self.earlier or self.before).get("command")) != origin.command:
+            raise BfgrnError(
+                f"{self.path} holds a run of `bfgrn {kind}`, which `bfgrn {origin.command}` never replaces, even "
+                "with overwrite=true. Choose another folder for out=."
+            )
+        is_same_run = origin.matches(self.before)
+        if is_unfinished and is_same_run and settings.resume:
+            return True
+        if settings.overwrite:
+            return False
+        if settings.resume and origin.matches(self.earlier):
+            self._clear_work(keep_progress=is_unfinished)  # of a process that was killed at the very end
+            raise AlreadyFinished
+        differs = "Its settings or inputs differ from these"
+        if is_unfinished:
+            choice = "Add resume=true to continue it" if is_same_run else differs
+            raise BfgrnError(f"{self.path} holds an unfinished run. {choice}; overwrite=true starts again.")
+        raise BfgrnError(
+            f"{self.path} holds a finished run. {f'{differs}. ' * settings.resume}Choose another folder, or set "
+            "overwrite=true."
+        )
 
     def _refuse_to_clobber(self, names: list[str]) -> None:
-        if foreign := [name for name in names if name not in self.files and (self.path / name).exists()]:
+        in_the_way = [name for name in names if name not in self.files and os.path.lexists(self.path / name)]
+        in_the_way += [str(inner) for name in names if (self.path / (inner := Path(name).parent)).is_file()]
+        if in_the_way:
             raise BfgrnError(
-                f"{self.path} already holds {listed(foreign)}, which no run wrote. Choose another folder for out=."
+                f"{self.path} already holds {listed(dict.fromkeys(in_the_way))}, which no run wrote. Choose another "
+                "folder for out=."
             )
-        for file in input_files(self.provenance.settings):
-            if any(file.resolve().is_relative_to((self.path / name).resolve()) for name in self.files):
+        doomed = {(self.path / name).resolve() for name in self.files}
+        doomed |= {(self.work / name).resolve() for name in (CHECKPOINT, HISTORY)}
+        for file in self.provenance.files:
+            if file.resolve() in doomed:
                 raise BfgrnError(
                     f"Writing to {self.path} would replace the input {file}. Choose another out=."
                 )
 
+    def _clear_work(self, keep_progress: bool = False) -> None:
+        """Delete what runs wrote into `unfinished/`, by name."""
+        if not (status := read_status(self.path)):
+            return
+        written = [*listed_files(status, "writing"), *listed_files(status), HISTORY]
+        partial = [f"{name}.partial" for name in (*written, CHECKPOINT)]
+        remove(self.work, written + partial + ([] if keep_progress else [CHECKPOINT, RUN_ID]))
+        with suppress(OSError):
+            self.work.rmdir()
+
     def _write_status(self, status: str, **more: Any) -> None:
-        origin = self.provenance
-        record = {
-            "hash": self.hash,
-            "files": self.files,
-            "command": origin.command,
-            "settings": origin.essentials,
-        }
-        write_status(self.path, status, **record | more)
+        earlier = {"earlier": self.earlier} if self.earlier else {}
+        write_status(self.path, {"status": status, **self.record, "files": self.files, **earlier, **more})
 
 
 @contextmanager
@@ -158,7 +165,7 @@ def own_folder(out: str | os.PathLike, provenance: Provenance) -> Iterator[RunFo
     path = Path(out).expanduser()
     try:
         path.mkdir(parents=True, exist_ok=True)
-        with FileLock(path / ".lock", blocking=False):
+        with locked(path):
             folder = RunFolder(path, provenance)
             folder.begin()
             try:
@@ -166,16 +173,15 @@ def own_folder(out: str | os.PathLike, provenance: Provenance) -> Iterator[RunFo
             except BaseException as error:
                 folder.fail(error)
                 raise
-    except Timeout:
-        raise BfgrnError(
-            f"Another process is writing to {path}. Wait for it, or choose another out=."
-        ) from None
     except OSError as error:
         raise BfgrnError(f"The run in {path} could not be completed: {error}") from error
 
 
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+def settle(run: str | os.PathLike) -> None:
+    """Before a run folder or its `model` is read: complete a swap that was cut off."""
+    path = Path(run).expanduser()
+    for folder in (path, *[path.parent] * (path.name == "model")):
+        with suppress(BfgrnError):  # a status file of someone else's, or an owner that is at it
+            if "replaces" in read_status(folder):
+                with locked(folder):
+                    complete_swap(folder)

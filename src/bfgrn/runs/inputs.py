@@ -7,8 +7,11 @@ from typing import TypeAlias
 from anndata import AnnData
 from pandas import DataFrame
 
+from bfgrn.data.annotated import files_of
 from bfgrn.data.reading import load_example
+from bfgrn.runs.status import STATUS
 from bfgrn.settings import Settings, plain
+from bfgrn.tasks.saved import MODEL_FILES, model_folder
 
 Source: TypeAlias = str | os.PathLike | DataFrame | AnnData
 
@@ -24,17 +27,27 @@ def choose_source(settings: Settings, source: Source | None) -> Source | None:
     return load_example(settings.data.example) if settings.data.example else None
 
 
-def input_files(settings: Settings) -> list[Path]:
-    """The existing files that the settings name. For a run folder, those of its model."""
-    values = plain(settings)
-    named = [values["data"]["path"], values["data"]["genes"], values["tissue"]["edges"]]
-    named.append((values["task"] or {}).get("regulators"))
-    named += [
-        *values["prior"].values(),
-        *(values.get(key) for key in ("system", "run", "pretrained", "reference")),
-    ]
-    files: list[Path] = []
-    for path in (Path(name).expanduser() for name in named if isinstance(name, str)):
-        folder = path / "model" if (path / "model").is_dir() else path
-        files += sorted(folder.iterdir()) if folder.is_dir() else [path]
-    return [path for path in files if path.is_file()]
+def input_files(command: str, settings: Settings, source: Source | None) -> list[Path]:
+    """The existing files that the settings name, and those that these refer to."""
+    data = source.filename if isinstance(source, AnnData) else settings.data.path
+    files = files_of(Path(data).expanduser()) if data else []
+    named = [settings.data.genes, settings.tissue.edges, getattr(settings.task, "regulators", None)]
+    named += [*plain(settings.prior).values(), settings.system]
+    files += [Path(name).expanduser() for name in named if isinstance(name, str)]
+    if command == "collect":
+        jobs = sorted(path.parent for path in Path(str(settings.run)).expanduser().glob(f"*/{STATUS}"))
+        others = [
+            job
+            for job in jobs
+            if not settings.out or job.resolve() != Path(settings.out).expanduser().resolve()
+        ]
+        files += [job / name for job in others for name in (STATUS, "metrics.json")]
+    else:
+        runs = filter(None, (settings.run, settings.pretrained))
+        files += [model_folder(run) / name for run in runs for name in MODEL_FILES]
+    files += [Path(settings.reference).expanduser()] if settings.reference else []
+    if settings.system:
+        from bfgrn.dynamics.system_file import tissue_file  # SymPy is slow to import
+
+        files += filter(None, [tissue_file(settings.system)])
+    return [path for path in files if os.path.isfile(path)]  # noqa: PTH113 (it never raises)

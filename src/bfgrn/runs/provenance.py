@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,10 @@ import yaml
 from anndata import AnnData
 from pandas import DataFrame
 
+from bfgrn.data.writing import named_layers
 from bfgrn.messages import BfgrnError
 from bfgrn.runs.inputs import Source, input_files
-from bfgrn.settings import Settings, plain
+from bfgrn.settings import Settings, plain, resolve
 
 LIBRARIES = ("bfgrn", "torch", "pytorch-lightning", "anndata", "numpy", "scipy", "symengine")
 # These say where and how a run is watched, and change none of its numbers.
@@ -26,17 +28,22 @@ class Provenance:
 
     command: str
     settings: Settings
-    inputs: dict[str, str]
+    inputs: dict[str, str] = field(default_factory=dict)
+    files: list[Path] = field(default_factory=list)  # the inputs that are files, wherever the caller moves to
 
     @classmethod
-    def of(cls, command: str, settings: Settings, source: Source | None = None) -> "Provenance":
+    def of(cls, command: str, settings: Settings, source: Source | None, model: bytes | None) -> "Provenance":
+        """`model` is the `model.json` of a fit that came from Python and not from `settings.run`."""
         # Without `out` it is never written down, unless it is of a fit, which may be saved later.
         if not settings.out and command != "train":
-            return cls(command, settings, {})
-        inputs = {str(path): _file_hash(path) for path in input_files(settings)}
+            return cls(command, settings)
+        files = input_files(command, settings, source)
+        inputs = {str(path): _file_hash(path) for path in files}
         if isinstance(source, DataFrame | AnnData):
             inputs["data in memory"] = _memory_hash(source)
-        return cls(command, settings, inputs)
+        if model:
+            inputs["model in memory"] = hashlib.sha256(model).hexdigest()
+        return cls(command, settings, inputs, [path.absolute() for path in files])
 
     @property
     def title(self) -> str:
@@ -52,7 +59,18 @@ class Provenance:
 
     @property
     def hash(self) -> str:
-        return hashlib.sha256(json.dumps([self.command, self.essentials, self.inputs]).encode()).hexdigest()
+        return self._hash_with(self.essentials)
+
+    def matches(self, status: dict[str, Any]) -> bool:
+        """Whether a status is that of this very run. A setting that its release lacked counts as its default."""
+        if status.get("hash") != self._hash_with(stored := status.get("settings", {})):
+            return False
+        with suppress(BfgrnError):
+            return stored == self.essentials or replace(self, settings=resolve(stored)).hash == self.hash
+        return False
+
+    def _hash_with(self, essentials: dict[str, Any]) -> str:
+        return hashlib.sha256(json.dumps([self.command, essentials, self.inputs]).encode()).hexdigest()
 
     def to_yaml(self) -> str:
         versions = {name: version(name) for name in LIBRARIES}
@@ -79,5 +97,5 @@ def _memory_hash(source: DataFrame | AnnData) -> str:
     parts: Any = source
     if isinstance(source, AnnData):
         values = str(source.filename) if source.isbacked else source.X
-        parts = [values, dict(source.layers), source.raw and source.raw.X, source.obs, source.var]
+        parts = [values, named_layers(source), source.raw and source.raw.X, source.obs, source.var]
     return joblib.hash(parts)

@@ -9,14 +9,18 @@ import pandas as pd
 from bfgrn.messages import BfgrnError, listed
 from bfgrn.report.result import Result
 from bfgrn.report.sweeps import describe_sweep
-from bfgrn.runs.folder import STATUS, read_status
+from bfgrn.runs.folder import settle
+from bfgrn.runs.status import STATUS, finished_run, read_status
 from bfgrn.settings import resolve
 from bfgrn.tasks.saved import task_class
 
 
 def collect_jobs(sweep: Path) -> Result:
     """A row per job: its folder, status, seed, each setting that differs between jobs, and its metrics."""
-    statuses = {path.parent: read_status(path.parent) for path in sorted(sweep.glob(f"*/{STATUS}"))}
+    statuses = {}
+    for path in sorted(sweep.glob(f"*/{STATUS}")):
+        settle(path.parent)
+        statuses[path.parent] = finished_run(status := read_status(path.parent)) or status
     statuses = {folder: status for folder, status in statuses.items() if status.get("command") != "collect"}
     if not statuses:
         raise BfgrnError(f"{sweep} holds no jobs. Give the folder that was out= of a command run with -m.")

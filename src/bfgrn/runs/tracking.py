@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import secrets
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,14 +17,15 @@ import pandas as pd
 
 from bfgrn.data.writing import write_table
 from bfgrn.messages import BfgrnError
-from bfgrn.runs.folder import WANDB
+from bfgrn.runs.folder import HISTORY, RUN_ID
 from bfgrn.settings import LoggerSettings, Settings, plain
+from bfgrn.tasks.saved import model_files
 
 if TYPE_CHECKING:
     from bfgrn.runs.fit import Fit
 
-HISTORY = "history.csv"
 MOST_TABLE_ROWS = 10_000  # of each table sent to wandb
+_NOT_ONLINE = ("offline", "dryrun", "disabled")
 _OFFLINE = "or add logger.offline=true to keep the record on this machine."
 
 
@@ -40,18 +42,13 @@ class Tracker:
         self.history.append({"epoch": len(self.history) + 1} | values)
         if self.run:
             self.run.log(dict(self.history[-1]))
-        if time.monotonic() > self._written + 2:
-            self._write()
+        if self.file and time.monotonic() > self._written + 2:
+            write_table(pd.DataFrame(self.history), self.file)
+            self._written = time.monotonic()
 
     def conclude(self, fit: Fit) -> None:
-        self._write()
         if self.run:
             _send_result(self.run, fit)
-
-    def _write(self) -> None:
-        if self.file and self.history:
-            write_table(pd.DataFrame(self.history), self.file)
-        self._written = time.monotonic()
 
 
 def require_login(logger: LoggerSettings) -> None:
@@ -59,10 +56,12 @@ def require_login(logger: LoggerSettings) -> None:
     if logger.name != "wandb":
         return
     wandb = _wandb()
-    if logger.offline or wandb.setup().settings.mode in ("offline", "dryrun", "disabled") or wandb.run:
+    if _is_offline(logger) or wandb.run:
         return
+    # A wandb too old for `prompt` asks for the key on a terminal.
+    silent = {"prompt": False} if "prompt" in inspect.signature(wandb.login).parameters else {}
     try:
-        has_key = wandb.login(prompt=False, verify=False)
+        has_key = wandb.login(verify=False, **silent)
     except wandb.errors.Error as error:
         raise BfgrnError(f"wandb cannot log in ({error}). Run `wandb login`, {_OFFLINE}") from None
     if not has_key:
@@ -76,9 +75,35 @@ def tracking(settings: Settings, work: Path | None) -> Iterator[Tracker]:
     if settings.logger.name != "wandb":
         yield Tracker(file)
         return
-    with _start_run(settings, work) as run:  # ended here, or the next job of a sweep would write into it
+    # Not under `work`, which is cleared away: the record names its files by their full paths.
+    home = (work.parent if work else Path(os.environ.get("WANDB_DIR", "."))).absolute()
+    # The run is ended here, or the next job of a sweep would write into it.
+    inside = _everything_in(home / "wandb") if _is_offline(settings.logger) else nullcontext()
+    with inside, _start_run(settings, home, _run_id(work) if work else None) as run:
         run.define_metric("*", step_metric="epoch")
         yield Tracker(file, run)
+
+
+def _is_offline(logger: LoggerSettings) -> bool:
+    # The last way to ask starts wandb's own process, which should know first where its files go.
+    return logger.offline or (os.environ.get("WANDB_MODE") or _wandb().setup().settings.mode) in _NOT_ONLINE
+
+
+@contextmanager
+def _everything_in(folder: Path) -> Iterator[None]:
+    """wandb keeps the tables and models of an offline run, and a log, in the user's home unless told otherwise."""
+    places = {"WANDB_DATA_DIR": str(folder / "data"), "WANDB_CACHE_DIR": str(folder / "cache")}
+    is_running = "WANDB_SERVICE" in os.environ  # then its process is the caller's
+    before = {name: os.environ[name] for name in places if name in os.environ}
+    os.environ.update(places)
+    try:
+        yield
+    finally:
+        if not is_running:
+            _wandb().teardown()
+        for name in places:
+            del os.environ[name]
+        os.environ.update(before)
 
 
 def _wandb() -> Any:
@@ -88,9 +113,8 @@ def _wandb() -> Any:
     return wandb
 
 
-def _start_run(settings: Settings, work: Path | None) -> Any:
+def _start_run(settings: Settings, home: Path, run_id: str | None) -> Any:
     wandb, logger = _wandb(), settings.logger
-    is_online = not logger.offline and wandb.setup().settings.mode == "online"
     try:
         return wandb.init(
             project=logger.project,
@@ -98,10 +122,10 @@ def _start_run(settings: Settings, work: Path | None) -> Any:
             group=logger.group,
             job_type=settings.task.name,
             name=Path(settings.out).name if settings.out else None,
-            id=_run_id(work) if work else None,
-            resume="allow" if is_online else None,
+            id=run_id,
+            resume=None if _is_offline(logger) else "allow",
             config=plain(settings),
-            dir=work,
+            dir=home,
             mode="offline" if logger.offline else None,
             reinit="create_new",
             settings=wandb.Settings(console="off", disable_git=True, save_code=False, quiet=True),
@@ -112,7 +136,7 @@ def _start_run(settings: Settings, work: Path | None) -> Any:
 
 def _run_id(work: Path) -> str:
     """Kept beside the checkpoint, so that a resumed job carries on in the same wandb run."""
-    file = work / WANDB / "run_id"
+    file = work / RUN_ID
     if not file.is_file() or not file.stat().st_size:
         file.parent.mkdir(exist_ok=True)
         file.write_text(secrets.token_hex(6), encoding="ascii")
@@ -128,14 +152,15 @@ def _send_result(run: Any, fit: Fit) -> None:
     figures = {f"figures/{title}": wandb.Image(draw()) for title, draw in fit.figures.items()}
     tables = {
         f"tables/{Path(name).stem}": wandb.Table(dataframe=_uniform(table.head(MOST_TABLE_ROWS)))
-        for name, table in fit.tables.items()
+        for name, table in fit.shown_tables().items()
     }
     run.log(figures | tables)
     if fit.provenance.settings.logger.log_model:
         artifact = wandb.Artifact(f"model-{run.id}", type="model")
         with tempfile.TemporaryDirectory() as folder:
-            fit.write_model(Path(folder) / "model")
-            artifact.add_dir(Path(folder) / "model")  # takes a copy
+            for name, content in model_files(fit.module, fit).items():
+                (Path(folder) / Path(name).name).write_bytes(content)
+            artifact.add_dir(folder)  # takes a copy
         run.log_artifact(artifact)
 
 

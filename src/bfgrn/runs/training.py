@@ -82,7 +82,7 @@ def _fit(
                 stack.enter_context(dense_layers_in_bfloat16(module))
             if team.accelerator == "cuda" and team.size == 1:  # batch norms across ranks are not recorded
                 stack.enter_context(replayed(module))
-            trainer.fit(module, datamodule=data, ckpt_path=resumed, weights_only=True)
+            trainer.fit(module, datamodule=data, ckpt_path=resumed)
     return module, data
 
 

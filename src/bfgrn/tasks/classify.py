@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from bfgrn import keys
 from bfgrn.data.cells import CellData, at_most, dense_rows, in_batches
+from bfgrn.data.donors import WHOLLY, agreement, group_by_donor
 from bfgrn.data.matrices import Matrix
 from bfgrn.evaluation import classification
 from bfgrn.evaluation.attribution import attribution_tables, expected_gradients
@@ -26,6 +27,7 @@ from bfgrn.tasks.bfreg.inputs import LINEAR_CELLS, prepare_cells, query_values
 MOST_CLASSES = 2000
 ATTRIBUTION_CELLS = 64  # of each class
 CENTRE_CELLS = 1000  # of each class
+DONOR_CELLS = 200  # of each donor
 CALIBRATION_CELLS = 5000
 RARE_CLASS = 50  # cells
 LOGIT_FACTORS = (0.25, 0.35, 0.5, 0.7, 1.0, 1.4, 2.0)
@@ -71,6 +73,7 @@ class ClassifyTask(BFRegTask):
                 f"{MOST_CLASSES:,} classes with several cells each."
             )
         classification.require_trees(settings.task.baselines)
+        group_by_donor(adata.obs, settings.data)
         cells, blueprint = prepare_cells(adata, settings, stratify=True)
         sizes = given.iloc[cells.split.train].astype(str).value_counts().sort_index()
         if len(sizes) < 2:
@@ -98,6 +101,13 @@ class ClassifyTask(BFRegTask):
         losses = [functional.cross_entropy(factor * logits, labels, self.class_weights) for factor in factors]
         return torch.stack(losses).squeeze()
 
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        # The centres are means of the training cells. Another release may have split them in another way.
+        centres = self.familiarity.centres.cpu()
+        if not torch.allclose(checkpoint["state_dict"]["familiarity.centres"], centres, atol=1e-3):
+            raise BfgrnError("The checkpoint was trained on other cells. Set overwrite=true resume=false.")
+        super().on_load_checkpoint(checkpoint)
+
     def on_fit_end(self) -> None:
         super().on_fit_end()
         data: CellData = self.trainer.datamodule  # type: ignore[attr-defined]
@@ -119,7 +129,7 @@ class ClassifyTask(BFRegTask):
             peers[name] = classification.tree_probabilities(
                 name, cells.values[train], data.labels[train], cells.values[test], self.settings.seed
             )
-        result = describe_test(predictions, peers, cells.split.unit)
+        result = describe_test(predictions, peers, cells.split.unit, self._donor_p_value(data, predictions))
         if self.options.linear_path:
             result.metrics["network_share"] = self._network_share(paths)
         result.tables |= self._attributions(data) | learned_edges(self, cells)
@@ -129,6 +139,26 @@ class ClassifyTask(BFRegTask):
         adata = self.require_data(adata)
         values = query_values(adata, self.blueprint)
         return describe_labels(self._predictions(adata, values)[0])
+
+    def _donor_p_value(self, data: CellData, predictions: AnnData) -> float | None:
+        """Where the label belongs to groups, they are the replicates: the chance of their differing so by class."""
+        if keys.GROUP not in predictions.obs:
+            return None
+        rows = np.flatnonzero(data.labels >= 0)
+        groups = predictions.obs[keys.GROUP].cat.codes.to_numpy()[rows]
+        if agreement(groups, data.labels[rows]) < WHOLLY:
+            return None
+        members = [rows[places] for places in pd.Series(groups).groupby(groups).indices.values()]
+        classes = np.array([np.bincount(data.labels[part]).argmax() for part in members])
+        samples = (dense_rows(data.cells.values, at_most(part, DONOR_CELLS)) for part in members)
+        levels = torch.stack([self.standardise(cells.to(self.device)).nanmean(0) for cells in samples])
+        # All donors by their mean expression, and the test donors by what the model says of them.
+        tested = np.array([data.cells.split.labels[part[0]] == "test" for part in members])
+        said = np.array([predictions.obsm[keys.PROBABILITIES][part].mean(0) for part in members])
+        return min(
+            classification.permutation_p(levels.nan_to_num().cpu().numpy(), classes),
+            classification.permutation_p(said[tested], classes[tested]),
+        )
 
     def _network(self, standardised: Tensor) -> Tensor:
         features = self.backbone(network_input(standardised))

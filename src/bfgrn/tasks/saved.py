@@ -7,9 +7,10 @@ import json
 import os
 import pkgutil
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Any
 
 import pandas as pd
+from pydantic import BaseModel, Field
 
 from bfgrn.messages import BfgrnError
 from bfgrn.report.result import Result
@@ -18,16 +19,33 @@ from bfgrn.settings import Settings, plain, resolve, task_spec
 if TYPE_CHECKING:
     from bfgrn.tasks.base import Task
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+MODEL_FILES = ("model.json", "weights.safetensors")
 # What the model does not depend on is left out, so that it names no path of the machine it was made on.
 STORED_SETTINGS = ("task", "model", "data", "prior", "trainer", "seed")
+
+
+class _Outcome(BaseModel, strict=True):
+    verdict: list[str] = Field(min_length=1)
+    trusted: bool
+    metrics: dict[str, float]
+    tables: dict[
+        Annotated[str, Field(pattern=r"^\w+\.[ct]sv$")], dict[str, list]
+    ]  # saving writes these names
 
 
 def task_class(settings: Settings) -> type[Task]:
     return pkgutil.resolve_name(task_spec(settings.task.name).module)
 
 
-def save_model(module: Task, result: Result, folder: Path) -> None:
+def model_folder(path: str | os.PathLike) -> Path:
+    """Of a run folder, or of the `model` folder itself."""
+    folder = Path(path).expanduser()
+    return folder / "model" if (folder / "model").is_dir() else folder
+
+
+def model_files(module: Task, result: Result) -> dict[str, bytes]:
+    """The content of each file of the model, by its path within a run folder."""
     from safetensors.torch import save
 
     weights = save({name: value.cpu().contiguous().clone() for name, value in module.state_dict().items()})
@@ -50,25 +68,19 @@ def save_model(module: Task, result: Result, folder: Path) -> None:
         "tables": {name: table.to_dict("list") for name, table in kept.items()},
         "blueprint": module.blueprint,
     }
-    folder.mkdir()
-    (folder / "weights.safetensors").write_bytes(weights)
-    (folder / "model.json").write_text(json.dumps(plain(description)), encoding="utf-8")
+    description = json.loads(json.dumps(plain(description)))
+    text = json.dumps(description | {"sha256": _checksum(description)})
+    return {"model/model.json": text.encode(), "model/weights.safetensors": weights}
 
 
 def load_model(path: str | os.PathLike) -> tuple[Task, Result]:
     """The module, in eval mode on the CPU, and the part of its training result that was kept with it."""
     from safetensors.torch import load
 
-    folder = Path(path).expanduser()
-    folder = folder / "model" if (folder / "model").is_dir() else folder
+    folder = model_folder(path)
     try:
         description = json.loads((folder / "model.json").read_bytes())
-        version = description["format_version"]
-        if version > FORMAT_VERSION:
-            raise BfgrnError(
-                f"The model in {folder} has format {version}, and this bfgrn reads formats up to "
-                f"{FORMAT_VERSION}. Upgrade bfgrn."
-            )
+        _check_description(description, folder)
         weights = (folder / "weights.safetensors").read_bytes()
         if hashlib.sha256(weights).hexdigest() != description["weights_sha256"]:
             raise BfgrnError(
@@ -77,20 +89,40 @@ def load_model(path: str | os.PathLike) -> tuple[Task, Result]:
         settings = resolve(description["settings"])
         module = task_class(settings).build(settings, description["blueprint"])
         module.load_state_dict(load(weights))
-        tables = {name: pd.DataFrame(columns) for name, columns in description["tables"].items()}
-        return module.eval(), Result(
-            description["verdict"], description["trusted"], description["metrics"], tables
-        )
+        outcome = _Outcome(**{key: description[key] for key in ("verdict", "trusted", "metrics", "tables")})
+        tables = {name: pd.DataFrame(columns) for name, columns in outcome.tables.items()}
+        return module.eval(), Result(outcome.verdict, outcome.trusted, outcome.metrics, tables)
     except BfgrnError:
         raise
     except OSError as error:
         raise BfgrnError(
             f"Cannot read {error.filename}: {error.strerror}. Give the folder of a finished `bfgrn train` run."
         ) from None
-    except (ValueError, KeyError, TypeError, RuntimeError) as error:
+    except Exception as error:  # an edit can make the constructors raise anything
         raise BfgrnError(
-            f"model.json in {folder} is cut off or was not written by bfgrn ({error!r}). Copy the folder again."
+            f"model.json in {folder} is cut off, edited or not written by bfgrn ({repr(error)[:120]}). "
+            "Copy the folder again."
         ) from error
+
+
+def _check_description(description: dict[str, Any], folder: Path) -> None:
+    version = description["format_version"]
+    if version > FORMAT_VERSION:
+        raise BfgrnError(
+            f"The model in {folder} has format {version}, and this bfgrn reads formats up to "
+            f"{FORMAT_VERSION}. Upgrade bfgrn."
+        )
+    # Format 1 has no checksum.
+    if (version != 1 or "sha256" in description) and description.get("sha256") != _checksum(description):
+        raise BfgrnError(
+            f"model.json in {folder} was edited after it was saved. Copy it again, or train again."
+        )
+
+
+def _checksum(description: dict[str, Any]) -> str:
+    """Of the content, so that the file may be indented."""
+    content = {key: value for key, value in description.items() if key != "sha256"}
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
 def _file_name(value: object) -> object:

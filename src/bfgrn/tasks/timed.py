@@ -7,7 +7,7 @@ import pandas as pd
 from anndata import AnnData
 
 from bfgrn import keys
-from bfgrn.data.tables import find_column
+from bfgrn.data.names import find_column
 from bfgrn.data.times import parse_times
 from bfgrn.data.transform import Transform
 from bfgrn.messages import BfgrnError, listed, suggest, warn

@@ -17,7 +17,8 @@ from bfgrn.messages import BfgrnError, listed, note, warn
 from bfgrn.nn.bfreg.backbone import chosen_levels
 from bfgrn.settings import Settings
 from bfgrn.settings.bfreg import BFRegSettings, NetworkSettings
-from bfgrn.tasks.bfreg.transfer import Pretrained, remember_seen
+from bfgrn.tasks.bfreg.seen import remember_seen
+from bfgrn.tasks.bfreg.transfer import Pretrained
 
 DEFAULT_GENES = 2000  # the most variable ones, where the data has more and `data.genes` is not given
 LINEAR_CELLS = 50_000  # the most that a linear path is fitted to, since it needs them in memory

@@ -1,8 +1,5 @@
 """Start from a saved backbone, and keep the rows that it saw out of later test sets."""
 
-import base64
-import hashlib
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,15 +7,13 @@ import numpy as np
 from anndata import AnnData
 from torch import Tensor
 
-from bfgrn import keys
-from bfgrn.data.cells import Cells, dense_rows, in_batches
-from bfgrn.data.genes import match_names
 from bfgrn.data.matrices import Matrix
 from bfgrn.messages import BfgrnError, listed, note, warn
 from bfgrn.nn.bfreg.backbone import Backbone
 from bfgrn.settings import Settings, changed
 from bfgrn.settings.bfreg import BACKBONE_KEYS, BFRegSettings
 from bfgrn.tasks.base import Task
+from bfgrn.tasks.bfreg.seen import seen_rows
 from bfgrn.tasks.saved import load_model
 
 _INHERITED = ("genes", "transform", "prior", "mean", "scale", "seen")
@@ -64,44 +59,7 @@ class Pretrained:
         return self.backbone.state_dict()
 
     def saw(self, adata: AnnData, values: Matrix) -> np.ndarray:
-        """Which rows it was trained or validated on, going by their values and their group."""
-        marks = _marks(adata, values, np.arange(adata.n_obs))
-        # Names such as cell_1 recur in unrelated data, so they count only where values cannot be compared.
-        lacks_genes = (match_names(self.module.blueprint["genes"], adata.var_names) < 0).any()
-        if not lacks_genes or adata.obs_names.str.isdigit().all():
-            del marks["names"]
-        before = self.module.blueprint["seen"]
-        seen = np.any(
-            [np.isin(found, _decoded(before.get(kind, ""))) for kind, found in marks.items()], axis=0
-        )
+        seen = seen_rows(adata, values, self.module.blueprint)
         if seen.any():
             note(f"The pretrained model saw {seen.sum():,} of these rows or their groups; none is tested on.")
         return seen
-
-
-def remember_seen(cells: Cells, blueprint: dict[str, Any]) -> dict[str, str]:
-    """Hashes of the training and validation rows, added to those of a pretrained model."""
-    seen = dict(blueprint.get("seen", {}))
-    for kind, marks in _marks(cells.adata, cells.values, np.r_[cells.split.train, cells.split.val]).items():
-        seen[kind] = base64.b64encode(np.union1d(marks, _decoded(seen.get(kind, ""))).tobytes()).decode()
-    return seen
-
-
-def _marks(adata: AnnData, values: Matrix, rows: np.ndarray) -> dict[str, np.ndarray]:
-    # Half precision forgives the rounding of a file format; a gap counts as a zero, as with task.dropouts.
-    blocks = (dense_rows(values, batch).half().nan_to_num().numpy() for batch in in_batches(rows))
-    marks = {
-        "values": _hashes(row.tobytes() for block in blocks for row in block),
-        "names": _hashes(name.encode() for name in adata.obs_names[rows]),
-    }
-    if keys.GROUP in adata.obs:
-        marks["groups"] = _hashes(str(group).encode() for group in adata.obs[keys.GROUP].iloc[rows])
-    return marks
-
-
-def _hashes(items: Iterable[bytes]) -> np.ndarray:
-    return np.frombuffer(b"".join(hashlib.sha256(item).digest()[:8] for item in items), dtype="<u8")
-
-
-def _decoded(text: str) -> np.ndarray:
-    return np.frombuffer(base64.b64decode(text), dtype="<u8")

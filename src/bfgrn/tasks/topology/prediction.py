@@ -8,7 +8,7 @@ from anndata import AnnData
 
 from bfgrn import keys
 from bfgrn.data.genes import align, match_names
-from bfgrn.data.tables import find_column
+from bfgrn.data.names import find_column
 from bfgrn.data.times import parse_times
 from bfgrn.data.writing import as_table, users_columns
 from bfgrn.dynamics.circuit import Circuit

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from bfgrn.data.edges import members_of
 from bfgrn.data.genes import explain_mismatch, match_names
 from bfgrn.data.networks import read_reference
 from bfgrn.evaluation import networks
@@ -18,6 +19,9 @@ from bfgrn.tasks.topology.expression import Expression
 def match_reference(path: str, names: list[str], adata: AnnData) -> pd.DataFrame:
     """`source`, `target`, `sign` and `present`, under the data's `names`."""
     table = read_reference(path)
+    given = table["source"].unique()
+    members = {name: members_of(name) for name in given[match_names(given, names) < 0]}
+    table = table.assign(source=[members.get(name, name) for name in table["source"]]).explode("source")
     ends = {end: match_names(table[end], names) for end in ("source", "target")}
     matched = table.assign(**{end: np.array(names, dtype=object)[at] for end, at in ends.items()})
     matched = matched[(ends["source"] >= 0) & (ends["target"] >= 0) & (ends["source"] != ends["target"])]

@@ -8,8 +8,8 @@ import pandas as pd
 from anndata import AnnData
 
 from bfgrn import keys
+from bfgrn.data.names import find_column
 from bfgrn.data.roles import as_list
-from bfgrn.data.tables import find_column
 from bfgrn.data.times import parse_times, require_times
 from bfgrn.data.tracks import knockout_names
 from bfgrn.messages import BfgrnError, listed, note, warn

@@ -1,0 +1,71 @@
+"""Columns by their names: finding one however it is spelt, and what a name says of its content."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+
+from bfgrn.messages import BfgrnError, listed
+
+_NUMBERED = r"(ids?|no|nr|num|number|index|name|code|label|key|uuid|accession)?"
+# What cells are taken from, or processed together in, as `plain_name` spells it.
+_SAMPLE = re.compile(
+    r"(orig|original|bio|biological|technical|source|seq|sequencing|10x|hca|geo|study)?"
+    r"(donor|patient|subject|individual|participant|person|volunteer|animal|mouse|rat|monkey|fish|embryo|litter"
+    r"|sample|specimen|biopsy|organoid|replicate|library|batch|plate|lane|channel|experiment|series)"
+    + _NUMBERED
+    + r"|origident|ind|indiv|pid|rep|gsm|hashid|(case|tumou?r|pt|pat|subj|run)(id|no|number)"
+)
+_CLUSTERS = re.compile(
+    r"leiden|louvain|cluster|clust\d*$|snnres|kmeans|phenograph|metacell|celltype|subtype|subclass|subset|annot"
+    r"|label|types?$|fine|level\d|res\d|population|ontology|lineage|cellstate|cellclass|predicted|majorityvoting|^(active|seurat)?idents?$"
+)
+# Short names such as T, h and run are genes too.
+_BOOKKEEPING = re.compile(
+    r"(well|cluster|group|condition|treatment|label|class|celltype|cellline|cell|row|index|passage|stage"
+    r"|timepoint|pseudotime|dose|split|fold)(id|no|nr|num|number|index)?|id|sex|age|date|year|days?|hours?"
+    r"|minutes?|weeks?|time(s|secs?|mins?|minutes|h|hrs?|hours|d|days?)?"
+    r"|leiden|louvain|seuratclusters|n(counts?|genes?|features?|umis?)(rna|bycounts)?|total(counts|umis?)"
+    r"|percent\w*|pct(counts\w*|mt|mito|ribo)|sizefactors?|(umap|tsne)\d|bfgrn\w+"
+)
+_UNIT = re.compile(r"[(\[].*[)\]]$")
+_ALSO_GENES = ("ind", "pid", "fish")  # in fly and mouse
+
+
+@lru_cache(1 << 17)  # each key is looked for among all of a table's genes
+def plain_name(name: object) -> str:
+    """A column name without case, spaces or punctuation."""
+    return re.sub(r"[\s_.\-#]+", "", str(name)).casefold()
+
+
+def find_column(name: str, columns: Iterable[str]) -> str | None:
+    """The column called `name`: exactly, or else but for case, spaces and a unit, as in `Time (h)`."""
+    columns = list(columns)
+    wanted = plain_name(name)
+    found = (
+        [column for column in columns if column == name]
+        or [column for column in columns if plain_name(column) == wanted]
+        or [column for column in columns if plain_name(_UNIT.sub("", column)) == wanted]
+    )
+    if len(found) > 1:
+        raise BfgrnError(f"Several columns could be '{name}': {listed(found)}. Rename all but one.")
+    return found[0] if found else None
+
+
+def first_column(names: Iterable[str], columns: Iterable[str]) -> str | None:
+    """The column that goes by the earliest of `names`."""
+    by_name = {plain_name(column): column for column in sorted(columns)}
+    return next((by_name[name] for name in map(plain_name, names) if name in by_name), None)
+
+
+def names_samples(name: str) -> bool:
+    return bool(_SAMPLE.fullmatch(plain_name(name)))
+
+
+def names_clusters(name: str) -> bool:
+    return bool(_CLUSTERS.search(plain_name(name)))
+
+
+def is_bookkeeping(name: str) -> bool:
+    """Whether a column of numbers is something other than a gene, going by its name."""
+    plain = plain_name(name)
+    return bool(_BOOKKEEPING.fullmatch(plain) or _SAMPLE.fullmatch(plain)) and plain not in _ALSO_GENES

@@ -1,0 +1,2 @@
+equations: {x: k - d * x}
+infer: [k, d]
