@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-wheel lint install
+.PHONY: demo test test-wheel test-versions lint install
 
 demo: $(INSTALLED)
 	$(BIN)/bfgrn train experiment=stanoev_pinn simulation.noise=0.1 out=runs/demo/pinn overwrite=true
@@ -14,6 +14,10 @@ test: $(INSTALLED)
 
 test-wheel: $(INSTALLED)
 	scripts/check_install.sh
+
+test-versions:
+	scripts/check_versions.sh floor
+	scripts/check_versions.sh newest
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -59,7 +59,7 @@ def test_the_input_is_not_changed_or_shared():
     result.uns["kept"].append(2)
     result.obs.iloc[0, 0] = "changed"
     np.testing.assert_array_equal(adata.X, COUNTS)
-    assert adata.obs.to_dict("list") == {"Cell Type": LABELS}
+    pd.testing.assert_frame_equal(adata.obs, cells().obs)
     assert adata.uns == {"kept": [1]}
 
 

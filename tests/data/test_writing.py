@@ -19,7 +19,7 @@ ORDINARY = ["NKX2-1", "CD4+ T", "a, b", "-", "-1", "µ"]
 def test_formulas_become_text_and_nothing_else_changes(tmp_path, name, separator):
     frame = pd.DataFrame({"=name": pd.Categorical(FORMULAS), "gene": ORDINARY, "value": -np.pi, "sign": -1})
     write_table(frame, tmp_path / name)
-    back = pd.read_csv(tmp_path / name, sep=separator, float_precision="round_trip")
+    back = pd.read_csv(tmp_path / name, sep=separator)
     assert list(back.pop("'=name")) == [f"'{text}" for text in FORMULAS]
     pd.testing.assert_frame_equal(back, frame.iloc[:, 1:])
     assert list(frame["=name"]) == FORMULAS

@@ -10,7 +10,6 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
-from filelock import FileLock
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from small_cases import train
@@ -152,7 +151,7 @@ def test_files_that_no_run_wrote_are_never_replaced(tmp_path, decay):
 
 
 def test_one_owner_at_a_time(tmp_path, decay):
-    with FileLock(tmp_path / ".lock"), pytest.raises(BfgrnError, match="Another process"):
+    with locked(tmp_path), pytest.raises(BfgrnError, match="Another process"):
         bfgrn.simulate(decay, out=tmp_path)
 
 

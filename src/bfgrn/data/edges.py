@@ -82,8 +82,9 @@ def _ends(row: list[str]) -> tuple[int, int] | None:
 def _frame(rows: Rows, width: int = 0) -> pd.DataFrame:
     """Rows of any length as a table, without remarks and notes."""
     kept = {n: row for n, row in rows.items() if not row[0].startswith("#") and not _is_prose(row)}
-    table = pd.DataFrame(list(kept.values()), index=list(kept), dtype=object)
-    return table.reindex(columns=range(max(width, table.shape[1])), fill_value="").where(pd.notna, "")
+    width = max([width, *map(len, kept.values())])
+    padded = [row if len(row) == width else row + [""] * (width - len(row)) for row in kept.values()]
+    return pd.DataFrame(padded, index=list(kept), columns=range(width), dtype=object)
 
 
 def _is_prose(row: list[str]) -> bool:

@@ -17,11 +17,14 @@ MOST_STREAMED_ROWS = 4096  # of a block, which may be made dense
 BAND_VALUES = 1 << 25  # of a file stored by columns, turned into rows at once
 
 
-class Streamed(CSRDataset):
+@CSRDataset.register
+class Streamed:
     """`matrix[rows]` reads, dense or CSR; `matrix[:, columns]` only notes what to read.
 
-    The base class lets an AnnData hold it. `size` is roughly the number of stored values.
+    An AnnData holds it as it would a backed matrix. `size` is roughly the number of stored values.
     """
+
+    format, ndim = "csr", 2
 
     def __init__(self, read: Callable[[np.ndarray], Matrix], rows: int, size: int) -> None:
         first = read(np.arange(1))

@@ -1,6 +1,7 @@
 """What Cell Ranger writes, in any version and as GEO renames it: a matrix folder, or one `.h5` file."""
 
 import re
+import warnings
 from pathlib import Path
 
 import h5py
@@ -73,7 +74,8 @@ def read_10x(path: Path) -> AnnData:
 def _read_folder(path: Path) -> tuple[sparse.spmatrix, np.ndarray, pd.DataFrame]:
     """Genes × cells, the barcodes, and the genes."""
     file, *lists = matrix_files(path)
-    matrix = sparse.coo_matrix(io.mmread(file))
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of the type that it returns
+        matrix = sparse.coo_matrix(io.mmread(file))
     genes, barcodes = (_columns(file, count) for file, count in zip(lists, matrix.shape, strict=True))
     var = dict(zip(["gene_ids", "feature_types"], [genes[0], *genes[2:3]], strict=False))
     return matrix, barcodes[0], pd.DataFrame(var, index=pd.Index(genes[:2][-1], dtype=object))

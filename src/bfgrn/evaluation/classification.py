@@ -88,7 +88,13 @@ def tuned_logistic(
     for strength in PENALTY_PATH if len(val) else (UNTUNED_PENALTY,):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # validation judges each fit as it stands
-            model.set_params(C=strength / len(labels)).fit(inputs, labels, cell_weights)
+            # scikit-learn 1.10 replaces C with its inverse.
+            penalty = (
+                {"alpha": len(labels) / strength}
+                if hasattr(model, "alpha")
+                else {"C": strength / len(labels)}
+            )
+            model.set_params(**penalty).fit(inputs, labels, cell_weights)
         table = np.c_[model.coef_, model.intercept_]
         table = np.r_[-table, table] / 2 if len(table) == 1 else table  # two classes come as one row
         logits = val_inputs @ table[:, :-1].T + table[:, -1]

@@ -2,12 +2,12 @@
 
 import os
 import socket
+import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import psutil
-from filelock import FileLock, Timeout
 
 from bfgrn.data.hdf5 import NO_LOCKS
 from bfgrn.messages import BfgrnError
@@ -17,16 +17,28 @@ _BUSY = "Another process is writing to {}. Wait for it, or choose another out=."
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(FileLock(folder / ".lock", timeout=0))
-        except Timeout:
-            raise BfgrnError(_BUSY.format(folder)) from None
-        except (OSError, NotImplementedError) as error:
-            if isinstance(error, OSError) and error.errno not in NO_LOCKS:
-                raise
-            stack.enter_context(_signed(folder))
+    with (
+        (folder / ".lock").open("a") as file,
+        nullcontext() if _lock(file.fileno(), folder) else _signed(folder),
+    ):
         yield
+
+
+def _lock(descriptor: int, folder: Path) -> bool:
+    """False where files cannot be locked, which most versions of filelock do not tell from being locked."""
+    if sys.platform == "win32":
+        return False
+    import fcntl
+
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise BfgrnError(_BUSY.format(folder)) from None
+    except OSError as error:
+        if error.errno not in NO_LOCKS:
+            raise
+        return False
+    return True
 
 
 @contextmanager

@@ -39,7 +39,9 @@ def edge_files(jobs: pd.DataFrame) -> list[Path]:
 def read_edge_files(files: list[Path]) -> Iterator[pd.DataFrame]:
     """One at a time, since each may rank millions of pairs."""
     for file in files:
-        yield pd.read_csv(file, sep="\t", converters={"source": unguarded, "target": unguarded})
+        yield pd.read_csv(
+            file, sep="\t", keep_default_na=False, converters={"source": unguarded, "target": unguarded}
+        )
 
 
 def pooled_edges(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
