@@ -10,7 +10,8 @@ from pytorch_lightning import LightningDataModule
 from scipy import sparse
 from torch import Tensor
 
-from bfgrn.data.matrices import Matrix, gap_count, stored_parts, take_columns
+from bfgrn.data.matrices import Matrix, dense, gap_count, stored_parts, take_columns
+from bfgrn.data.rescaling import Rescaling
 from bfgrn.data.splits import Split
 from bfgrn.data.streamed import gathered, mapped, row_blocks
 from bfgrn.messages import BfgrnError
@@ -25,17 +26,21 @@ class Cells:
     """The input, with its values on the model's genes and scale."""
 
     adata: AnnData  # as it was read
-    values: Matrix  # [rows, genes], from `model_matrix`
+    values: Matrix  # [rows, genes], from `model_matrix`; the blueprint's `Rescaling` leads back
     split: Split
     pretrained: dict[str, Tensor] | None = None  # starting weights of the backbone
 
 
-def model_matrix(matrix: Matrix, columns: np.ndarray, zeros_missing: bool = False) -> Matrix:
-    """`columns` of `matrix` in float32, NaN for column -1.
+def model_matrix(
+    matrix: Matrix, columns: np.ndarray, zeros_missing: bool = False, rescaling: Rescaling | None = None
+) -> Matrix:
+    """`columns` of `matrix` in float32, after any `rescaling`, and NaN for column -1.
 
     It is sparse if it is mostly zeros and has no gap, so results never depend on how the file stored it.
     """
     parts = (take_columns(matrix[rows], np.maximum(columns, 0)) for rows in row_blocks(matrix))
+    if rescaling and not rescaling.is_identity:
+        parts = (_rescaled(part, rescaling, zeros_missing) for part in parts)
     values = gathered((part.astype(np.float32, copy=False) for part in parts), like=matrix)
     gaps = zeros_missing or (columns < 0).any() or gap_count(values)
     if not gaps and 2 * sum(map(np.count_nonzero, stored_parts(values))) < np.prod(values.shape):
@@ -51,9 +56,18 @@ def model_matrix(matrix: Matrix, columns: np.ndarray, zeros_missing: bool = Fals
     return mapped(values, densify)
 
 
+def _rescaled(block: Matrix, rescaling: Rescaling, zeros_missing: bool) -> Matrix:
+    if sparse.issparse(block) and not rescaling.origin.any():
+        return block @ sparse.diags(1 / rescaling.unit)
+    values = dense(block)
+    rescaled = (values - rescaling.origin) / rescaling.unit
+    if zeros_missing:  # only what was a zero may be one, and so become a gap
+        rescaled = np.where(values == 0, 0, np.where(rescaled == 0, np.finfo(np.float32).tiny, rescaled))
+    return sparse.csr_matrix(rescaled) if sparse.issparse(block) else rescaled
+
+
 def dense_rows(matrix: Matrix, rows: np.ndarray) -> Tensor:
-    block = matrix[rows]
-    return torch.as_tensor(block.toarray() if sparse.issparse(block) else block)
+    return torch.as_tensor(dense(matrix[rows]))
 
 
 def in_batches(rows: np.ndarray, size: int = SCORING_BATCH) -> list[np.ndarray]:

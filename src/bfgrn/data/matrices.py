@@ -1,13 +1,16 @@
 """Sums over dense, CSR and streamed matrices alike, a block of rows at a time, leaving out what was not measured."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy import sparse
 
 from bfgrn.data.streamed import Matrix, Streamed, row_blocks
+
+FAR = 1000.0  # spreads from zero; beyond this, single precision and sums of squares lose the spread
 
 
 @contextmanager
@@ -79,8 +82,37 @@ def row_sums(matrix: Matrix) -> np.ndarray:
 
 def gene_moments(matrix: Matrix, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Mean and variance of each column over `rows`; zero for a column with no measurement."""
-    count, first, second = np.zeros((3, matrix.shape[1]))
-    for block in blocks(matrix, rows):
+    mean, variance = _moments(blocks(matrix, rows), matrix.shape[1])
+    # Squares far from zero lose their differences, so those genes are summed again about their means.
+    if len(far := np.flatnonzero(is_far(mean, np.sqrt(variance)))):
+        parts = (dense(take_columns(block, far)) - mean[far] for block in blocks(matrix, rows))
+        rest, variance[far] = _moments(parts, len(far))
+        mean[far] += rest
+    return mean, variance
+
+
+def is_far(level: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """Whether values about `level` are mostly an offset."""
+    return np.abs(level) > FAR * spread
+
+
+def is_constant(mean: np.ndarray, variance: np.ndarray, dtype: DTypeLike = np.float64) -> np.ndarray:
+    """Whether values with these moments differ by no more than the rounding of `dtype`."""
+    return np.sqrt(variance) <= 8 * float(np.finfo(np.result_type(dtype, np.float32)).eps) * np.abs(mean)
+
+
+def constant_genes(matrix: Matrix, rows: np.ndarray | None = None) -> np.ndarray:
+    """Which columns are constant or empty over `rows`, in any units and at any offset."""
+    return is_constant(*gene_moments(matrix, rows), matrix.dtype)
+
+
+def dense(block: Matrix) -> np.ndarray:
+    return block.toarray() if sparse.issparse(block) else block
+
+
+def _moments(parts: Iterable[Matrix], genes: int) -> tuple[np.ndarray, np.ndarray]:
+    count, first, second = np.zeros((3, genes))
+    for block in parts:
         values = stored(block)
         gaps = np.isnan(values)
         if sparse.issparse(block):

@@ -8,11 +8,12 @@ import pandas as pd
 from anndata import AnnData
 
 from bfgrn import keys
-from bfgrn.data.matrices import blocks, stored, sums, take_columns
+from bfgrn.data.matrices import blocks, is_far, stored, sums, take_columns
 from bfgrn.messages import BfgrnError
 
 FARTHEST_QUERY = 100  # times the size of a gene in a fit
 LARGEST_LOG = 30.0  # no logarithm of an expression value is larger
+LARGEST_COUNT = 2.0**24  # no typical count is larger; from here on, every float32 is whole
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,15 @@ class Scale:
         return cls(genes, count, whole, share, typical, largest, base, total)
 
     @property
+    def is_counted(self) -> bool:
+        """Whether the values are whole, and not merely too large to show their fractions."""
+        return self.whole and self.typical <= LARGEST_COUNT
+
+    @property
     def kind(self) -> str:
         if self.negative > 0.2:
             return "centred"
-        if self.whole and not self.negative:
+        if self.is_counted and not self.negative:
             return "counts"
         return "log" if self.largest <= LARGEST_LOG else "linear"
 
@@ -77,7 +83,7 @@ class Scale:
             return enough or other.kind == "centred"
         if not sized:
             return len(kinds) == 2 and "log" in kinds  # CPM and counts are the same once rows are scaled
-        if self.whole != other.whole and (self.whole or other.values >= 4):
+        if self.is_counted != other.is_counted and (self.is_counted or other.values >= 4):
             return True
         if kinds == {"log", "linear"} and _ratio(self.largest, other.largest) > 3:
             return enough or other.kind == "linear"
@@ -97,7 +103,10 @@ def check_units(query: pd.DataFrame, sizes: pd.Series, fitted: np.ndarray) -> No
     The user's own equations take any kind of number, so this asks less than `Scale.clashes_with`.
     """
     values, advice = query.filter(sizes.index), "Give it in the units of training."
-    if len(large := values.columns[values.abs().median() > FARTHEST_QUERY * sizes[values.columns]]):
+    # A gene that is far from zero is sized by its spread, so it counts from where the fit has it.
+    levels = pd.Series(fitted.reshape(-1, len(sizes)).mean(axis=0), sizes.index)
+    distances = (values - levels.where(is_far(levels, sizes), 0)[values.columns]).abs().median()
+    if len(large := values.columns[distances > FARTHEST_QUERY * sizes[values.columns]]):
         raise BfgrnError(
             f"The data is on another scale: {large[0]} is over {FARTHEST_QUERY} times its size in the fit. {advice}"
         )
@@ -113,6 +122,8 @@ def _ratio(first: float, second: float) -> float:
 def _normalisation(adata: AnnData, rows: np.ndarray | None) -> tuple[float, float]:
     """The base in which all rows have the same sum once the logarithm is undone, and that sum."""
     sample = next(blocks(adata.X, rows))[:200]
+    if (stored(sample) > LARGEST_LOG).any():  # in a column that was not judged
+        return 0.0, 0.0
     for base in (np.e, 2.0, 10.0):
         linear = sample.copy()
         stored(linear)[...] = np.expm1(stored(linear) * np.log(base))

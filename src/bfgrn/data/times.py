@@ -14,6 +14,8 @@ from bfgrn.data.tables import find_column
 from bfgrn.messages import BfgrnError, listed, note, suggest, warn
 from bfgrn.settings import DataSettings
 
+EPOCH = 1e6  # a brief run of times beyond this is read off a calendar, and not counted from the start
+
 _SPELLINGS = {
     "seconds": "s sec secs second seconds",
     "minutes": "min mins minute minutes",
@@ -115,6 +117,17 @@ def check_unit(labels: Iterable[Any], unit: str) -> None:
         )
 
 
+def is_at(times: np.ndarray, time: float | np.ndarray, tolerance: float | np.ndarray) -> np.ndarray:
+    """Which `times` are `time`. The tolerance is a duration: a share of 1e9 epoch seconds would be a long one."""
+    return np.abs(times - time) <= tolerance + 4 * np.spacing(np.abs(time))
+
+
+def clock_zero(times: np.ndarray) -> float:
+    """The time at which an experiment starts: 0, but the first of `times` on a clock such as epoch seconds."""
+    first = float(np.min(times))
+    return first if first > max(EPOCH, 100 * np.ptp(times)) else 0.0
+
+
 def held_out_rows(adata: AnnData, settings: DataSettings) -> np.ndarray:
     """Which rows lie at one of `data.holdout_times`."""
     held = np.zeros(adata.n_obs, dtype=bool)
@@ -123,7 +136,7 @@ def held_out_rows(adata: AnnData, settings: DataSettings) -> np.ndarray:
     times = require_times(adata, settings)
     for wanted in settings.holdout_times:
         check_unit([wanted], time_unit(adata, settings))
-        here = np.isclose(times, _parse(str(wanted))[0], rtol=1e-9, atol=0)
+        here = is_at(times, _parse(str(wanted))[0], 1e-9 * np.ptp(times))
         if not here.any():
             known = listed((f"{t:g}" for t in np.unique(times)), 20)
             raise BfgrnError(f"data.holdout_times has {wanted}, but the times are {known}.")

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bfgrn.data.cells import at_most
+from bfgrn.data.matrices import is_constant
 
 NOISES = np.array([0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0, 1.5])
 FOLDS = 5
@@ -18,7 +19,8 @@ def gene_scores(predicted: np.ndarray, measured: np.ndarray) -> pd.DataFrame:
     guess = guess.where(truth.notna())
     centred, centred_truth = guess - guess.mean(), truth - truth.mean()
     size = np.sqrt((centred**2).sum() * (centred_truth**2).sum())
-    correlation = (centred * centred_truth).sum() / size.where(size > 1e-9)
+    is_flat = np.any([is_constant(part.mean(), part.var(ddof=0)) for part in (guess, truth)], axis=0)
+    correlation = (centred * centred_truth).sum() / size.mask(is_flat)
     return pd.DataFrame(
         {"count": truth.count(), "mse": ((guess - truth) ** 2).mean(), "correlation": correlation}
     )

@@ -28,6 +28,10 @@ class Tested:
     measured: np.ndarray  # NaN where not measured
     elapsed: np.ndarray  # [series, times]
     group: np.ndarray  # [series]
+    weights: np.ndarray | float = 1.0  # [genes], of squared errors in the scores of all genes
+
+    def squared_errors(self, guess: np.ndarray) -> np.ndarray:
+        return np.square(guess - self.measured) * self.weights
 
 
 def describe_forecasts(tested: Tested | None, genes: list[str], unit: str) -> Result:
@@ -40,12 +44,14 @@ def describe_forecasts(tested: Tested | None, genes: list[str], unit: str) -> Re
     metrics = {}
     for name, score in scores.items():
         prefix = "" if name == "model" else f"{name}_"
-        metrics[f"{prefix}mse"] = float((score["mse"] * score["count"]).sum() / score["count"].sum())
+        metrics[f"{prefix}mse"] = float(
+            (score["mse"] * score["count"] * tested.weights).sum() / score["count"].sum()
+        )
         if score["correlation"].notna().any():
             metrics[f"{prefix}correlation"] = float(score["correlation"].mean())
-    correlation = f", and the mean correlation of a gene {metrics['correlation']:.3f}" * (
-        "correlation" in metrics
-    )
+    correlation = ""
+    if "correlation" in metrics:
+        correlation = f", and the mean correlation of a gene {metrics['correlation']:.3f}"
     verdict = [
         f"For {len(tested.measured):,} test series, split by {unit}, the mean squared error on the model's scale "
         f"is {metrics['mse']:.4g}{correlation}.",
@@ -71,7 +77,7 @@ def describe_forecasts(tested: Tested | None, genes: list[str], unit: str) -> Re
 
 def _gain(tested: Tested, peer: str) -> tuple[float, float]:
     """The mean fall in squared error from `peer` to the model, and its standard error over groups."""
-    before, after = (np.square(tested.guesses[name] - tested.measured) for name in (peer, "model"))
+    before, after = (tested.squared_errors(tested.guesses[name]) for name in (peer, "model"))
     gains = pd.Series(np.nanmean(before - after, axis=(1, 2))).groupby(tested.group).mean()
     return gains.mean(), gains.sem()
 
@@ -83,7 +89,7 @@ def draw_errors(tested: Tested) -> Figure:
     if times.nunique() > SHOWN_TIMES:
         times = times.groupby(pd.qcut(times, SHOWN_TIMES, duplicates="drop"), observed=True).transform("mean")
     for guess, look in zip(tested.guesses.values(), legend.values(), strict=True):
-        errors = pd.DataFrame(np.concatenate(np.square(guess - tested.measured))).mean(axis=1)
+        errors = pd.DataFrame(np.concatenate(tested.squared_errors(guess))).mean(axis=1)
         axis.plot(errors.groupby(times).mean().dropna(), **look)
     axis.set_ylim(0, 1.05 * axis.get_ylim()[1])
     name_axes(axis, time_label("time since the start"), f"mean squared error ({value_scale()})")
@@ -97,7 +103,7 @@ def draw_forecasts(tested: Tested, genes: list[str]) -> Figure:
     measured, forecast = (
         np.hstack([start, values[series]]) for values in (tested.measured, tested.guesses["model"])
     )
-    shown = np.argsort(-np.nansum(np.square(measured - start), axis=(0, 1)))[:SHOWN_GENES]
+    shown = np.argsort(-np.nansum(np.square(measured - start) * tested.weights, axis=(0, 1)))[:SHOWN_GENES]
     note = some_of(len(shown), len(genes), "genes, by the size of the change")
     note += some_of(len(series), len(tested.measured), "series") + "Each series has a colour."
     legend = {"measured": dots(GREY), "forecast": {"color": GREY}}

@@ -42,16 +42,24 @@ def describe_filling(predictions: AnnData, gaps: Gaps, dropouts: bool) -> Result
 
 
 def describe_errors(
-    result: Result, errors: dict[str, np.ndarray], genes: list[str], hidden: float, unit: str
+    result: Result,
+    errors: dict[str, np.ndarray],
+    genes: list[str],
+    weights: np.ndarray,
+    hidden: float,
+    unit: str,
 ) -> None:
-    """Lead `result` with the test scores. `errors` are [cells, genes] by model, NaN where not hidden."""
+    """Lead `result` with the test scores. `errors` are [cells, genes] by model, NaN where not hidden.
+
+    `weights` [genes] are those of each gene's squared errors in the scores of all genes.
+    """
     if not errors or np.isnan(errors["model"]).all():
         result.verdict.insert(0, "No value was held out, so nothing says how well the model fills gaps.")
         result.trusted = False
         return
     counts = (~np.isnan(errors["model"])).sum(0)
     squares = {name: np.nansum(np.square(error, dtype=np.float64), axis=0) for name, error in errors.items()}
-    mse = {name: float(square.sum() / counts.sum()) for name, square in squares.items()}
+    mse = {name: float(square @ weights / counts.sum()) for name, square in squares.items()}
     result.metrics = (
         {"mse": mse["model"]} | {f"{name}_mse": mse[name] for name in PEERS if name in mse} | result.metrics
     )

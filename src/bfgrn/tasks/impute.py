@@ -39,6 +39,7 @@ class ImputeTask(BFRegTask):
     """
 
     headline_metrics = ("mse", "factor_mse")
+    lowest: Tensor
     zero_share: Tensor
     network_share: Tensor
 
@@ -54,6 +55,8 @@ class ImputeTask(BFRegTask):
         self.own = nn.Parameter(torch.zeros(genes, 2, self.options.width)) if reads_states else None
         self.factors = Factors(genes)
         self.transform = Transform.from_dict(blueprint["transform"])
+        zero = torch.tensor(-self.rescaling.origin / self.rescaling.unit).float()
+        self.register_buffer("lowest", zero, persistent=False)  # for data that is never negative
         self.register_buffer("zero_share", torch.zeros(genes))
         self.register_buffer("network_share", torch.tensor(0.5 if self.options.linear_path else 1.0))
 
@@ -126,8 +129,9 @@ class ImputeTask(BFRegTask):
             errors |= {"network": network} if self.options.linear_path else {}
         describe_errors(
             result,
-            {name: error.numpy() for name, error in errors.items()},
+            {name: error.numpy() * self.rescaling.unit for name, error in errors.items()},
             self.genes,
+            self.rescaling.weights,
             self.settings.task.hidden,
             cells.split.unit,
         )
@@ -175,7 +179,7 @@ class ImputeTask(BFRegTask):
         linear = self.mean + self.scale * self.factors(standardised)
         network = self._expected(*self._hurdle(standardised))
         paths = torch.stack([network, linear, self.mean.expand_as(linear)], 1)
-        return paths if self.transform.scale.negative else paths.clamp(min=0)
+        return paths if self.transform.scale.negative else paths.clamp(min=self.lowest)
 
     def _errors(self, values: Matrix, rows: np.ndarray) -> Tensor:
         """The errors of `_paths` on values hidden from them, and NaN elsewhere."""
@@ -204,7 +208,11 @@ class ImputeTask(BFRegTask):
             if gaps.count:
                 blocks = (self.over_rows(expected, values, rows).numpy() for rows in row_blocks(values))
                 estimates, invert = gathered(blocks, like=values), self.transform.inverse(adata)
-                filled = gaps.filled(lambda rows: invert(estimates[rows].astype(float), rows))
+                filled = gaps.filled(
+                    lambda rows: invert(
+                        self.rescaling.restore(estimates[rows].astype(float), gaps.genes), rows
+                    )
+                )
             else:
                 filled = gaps.matrix
                 if self.has_pathways:  # their activities are all that the network is needed for

@@ -74,8 +74,9 @@ def timed_predictions(
     obs[find_column(settings.data.time_column, obs.columns) or keys.TIME] = obs[keys.TIME] = times
     obs.index = pd.RangeIndex(len(obs)).astype(str)
     transform = Transform.from_dict(task.blueprint["transform"])
+    values = task.rescaling.restore(values.astype(np.float32))
     restored = transform.inverse(adata)(values, rows)
-    predictions = AnnData(restored.astype(np.float32), obs=obs, var=pd.DataFrame(index=task.genes))
+    predictions = AnnData(restored.astype(values.dtype), obs=obs, var=pd.DataFrame(index=task.genes))
     if transform.method != "none":
-        predictions.layers[keys.TRANSFORMED] = values.astype(np.float32)
+        predictions.layers[keys.TRANSFORMED] = values
     return predictions

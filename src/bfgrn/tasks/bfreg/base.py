@@ -17,6 +17,7 @@ from bfgrn import keys
 from bfgrn.data.cells import Cells, Collected, dense_rows, in_batches
 from bfgrn.data.matrices import Matrix, names_may_repeat
 from bfgrn.data.priors import Prior
+from bfgrn.data.rescaling import Rescaling
 from bfgrn.messages import BfgrnError
 from bfgrn.nn.bfreg.backbone import Backbone, Encoder
 from bfgrn.nn.bfreg.baselines import make_encoder
@@ -51,6 +52,7 @@ class BFRegTask(Task):
         _keep_freed_memory()
         self.genes: list[str] = blueprint["genes"]
         self.prior = Prior.from_dict(blueprint["prior"])
+        self.rescaling = Rescaling.of(blueprint)
         self.options = replace(settings.model, **blueprint.get("backbone", {}))  # `model.*`, as in effect
         for name in ("mean", "scale"):
             self.register_buffer(name, torch.tensor(blueprint[name]), persistent=False)

@@ -8,9 +8,20 @@ from anndata import AnnData
 
 from bfgrn.data.cells import Cells, model_matrix
 from bfgrn.data.genes import align, select_variable
-from bfgrn.data.matrices import Matrix, bytes_in_memory, gene_moments, nonzero_counts
+from bfgrn.data.matrices import (
+    Matrix,
+    bytes_in_memory,
+    dense,
+    gene_moments,
+    is_constant,
+    is_far,
+    nonzero_counts,
+    take_columns,
+)
 from bfgrn.data.priors import Prior, read_prior
+from bfgrn.data.rescaling import Rescaling
 from bfgrn.data.splits import split_rows
+from bfgrn.data.streamed import mapped
 from bfgrn.data.transform import Transform
 from bfgrn.evaluation.controls import shuffled
 from bfgrn.messages import BfgrnError, listed, note, warn
@@ -35,7 +46,7 @@ def prepare_cells(
     """The input and the blueprint that `BFRegTask` needs. `stratify` and `unit` are those of `split_rows`."""
     if settings.pretrained:
         pretrained = Pretrained.load(settings)
-        blueprint = pretrained.blueprint()
+        blueprint = pretrained.blueprint() | {"rescaling": pretrained.module.blueprint.get("rescaling")}
         values = query_values(adata, blueprint, zeros_missing)
         seen = pretrained.saw(adata, values)
         split = split_rows(adata, settings.data, settings.seed, stratify=stratify, unit=unit, never_test=seen)
@@ -46,13 +57,17 @@ def prepare_cells(
         transformed = transform.apply(adata)
         wanted = DEFAULT_GENES if settings.data.genes is None else settings.data.genes
         genes = select_variable(transformed, wanted if isinstance(wanted, int) else adata.n_vars, split.train)
-        values = model_matrix(transformed.X, adata.var_names.get_indexer(genes), zeros_missing)
+        columns = adata.var_names.get_indexer(genes)
+        values, rescaling, moments = _training_values(transformed.X, columns, split.train, zeros_missing)
+        if len(odd := np.array(genes)[rescaling.weights != 1]):
+            note(f"These genes seem to be in other units, and are weighed like the rest: {listed(odd)}.")
         cells = Cells(adata, values, split)
         blueprint = {
             "genes": genes,
             "transform": transform.to_dict(),
             "prior": _prior(settings, genes, adata).to_dict(),
-            **_scaling(values, split.train, genes),
+            "rescaling": rescaling.to_dict(),
+            **_scaling(values, *moments, split.train, genes),
         }
     _note_memory(cells, settings.model)
     return cells, blueprint | {"seen": remember_seen(cells, blueprint), "samples": len(split.train)}
@@ -61,17 +76,38 @@ def prepare_cells(
 def query_values(query: AnnData, blueprint: dict[str, Any], zeros_missing: bool = False) -> Matrix:
     """`query` on the model's scale and genes; a gene that it lacks is NaN."""
     columns = align(query, blueprint["genes"])
-    return model_matrix(Transform.from_dict(blueprint["transform"]).replay(query).X, columns, zeros_missing)
+    transformed = Transform.from_dict(blueprint["transform"]).replay(query)
+    return model_matrix(transformed.X, columns, zeros_missing, Rescaling.of(blueprint))
 
 
-def _scaling(values: Matrix, rows: np.ndarray, genes: list[str]) -> dict[str, list[float]]:
+def _training_values(
+    matrix: Matrix, columns: np.ndarray, rows: np.ndarray, zeros_missing: bool
+) -> tuple[Matrix, Rescaling, tuple[np.ndarray, np.ndarray]]:
+    """The model's values, how they were rescaled, and their moments over `rows`. Ordinary data takes one pass."""
+    values = model_matrix(matrix, columns, zeros_missing)
+    mean, variance = moments = gene_moments(values, rows)
+    if is_far(mean, np.sqrt(variance)).any():  # single precision may have lost the spread
+
+        def measured(block: Matrix, _: np.ndarray) -> Matrix:
+            block = take_columns(block, columns)
+            return np.where((block := dense(block)) == 0, np.nan, block) if zeros_missing else block
+
+        mean, variance = gene_moments(mapped(matrix, measured), rows)
+    if (rescaling := Rescaling.choose(mean, variance)).is_identity:
+        return values, rescaling, moments
+    values = model_matrix(matrix, columns, zeros_missing, rescaling)
+    return values, rescaling, gene_moments(values, rows)
+
+
+def _scaling(
+    values: Matrix, mean: np.ndarray, variance: np.ndarray, rows: np.ndarray, genes: list[str]
+) -> dict[str, list[float]]:
     """Each gene's mean and scale. The scale is its standard deviation, if the gene is never zero.
 
     Z-scores would turn the few counts of a rarely seen gene into the largest inputs, so the more often a
     gene is zero, the more its variance is drawn towards the average gene's.
     """
-    mean, variance = gene_moments(values, rows)
-    constant = variance <= 1e-12 * mean**2
+    constant = is_constant(mean, variance, values.dtype)
     if constant.all():
         raise BfgrnError(f"None of the {len(genes):,} genes varies over the training rows. Check data.layer.")
     if constant.any():

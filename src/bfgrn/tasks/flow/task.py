@@ -204,5 +204,5 @@ class FlowTask(BFRegTask):
         cells = np.where(dense_rows(values, rows).isnan(), np.nan, moved[:, :genes])
         predictions = timed_predictions(self, adata, settings, rows, times, cells)
         if moved.shape[1] > genes:
-            predictions.obs[keys.LOG_DENSITY] = moved[:, genes]
+            predictions.obs[keys.LOG_DENSITY] = moved[:, genes] - float(np.log(self.rescaling.unit).sum())
         return predictions

@@ -9,13 +9,13 @@ from anndata import AnnData
 
 from bfgrn import keys
 from bfgrn.data.cells import Cells
-from bfgrn.data.times import held_out_rows, require_times
+from bfgrn.data.times import held_out_rows, is_at, require_times
 from bfgrn.evaluation.classification import require_trees
 from bfgrn.messages import BfgrnError, listed, note, warn
 from bfgrn.settings import Settings
 from bfgrn.settings.bfreg import BFRegSettings
 from bfgrn.tasks.bfreg.inputs import prepare_cells
-from bfgrn.tasks.forecast.series import Series, choose_knots, knot_weights
+from bfgrn.tasks.forecast.series import SAME_KNOT, Series, choose_knots, knot_weights
 from bfgrn.tasks.full_batch import FullBatch
 from bfgrn.tasks.timed import condition_names, condition_numbers, without_validation
 
@@ -36,7 +36,7 @@ class Starts:
     def of(cls, adata: AnnData, series: Series, blueprint: dict[str, Any], settings: Settings) -> "Starts":
         on_time = np.ones(len(series.rows), dtype=bool)
         if (origin := blueprint["origin"]) is not None:
-            on_time = np.isclose(series.times[:, 0], origin)
+            on_time = is_at(series.times[:, 0], origin, SAME_KNOT * blueprint["knots"][0])
             if not on_time.any():
                 raise BfgrnError(
                     f"The model forecasts from time {origin:g}, but the series start at "
@@ -149,18 +149,18 @@ def _design(adata: AnnData, series: Series, train: np.ndarray, settings: Setting
             f"Only {teaches.sum()} of the training series have a first and a later time; at least 2 are needed. "
             "Check data.series_key and data.cell_key. For cells that are measured once each, use task=flow."
         )
+    elapsed = series.times[:, 1:] - series.times[:, :1]
     firsts, counts = np.unique(series.times[teaches, 0], return_counts=True)
     origin = float(firsts[counts.argmax()]) if 2 * counts.max() > counts.sum() else None
     if origin is None:
         note("The series start at different times, so each is timed from its own first row.")
     else:
-        teaches &= np.isclose(series.times[:, 0], origin)
+        teaches &= is_at(series.times[:, 0], origin, SAME_KNOT * elapsed[is_target].min())
     pooled = np.median(np.bincount(series.group)[series.group[teaches]]) if settings.task.pool_group else 1
     if pooled > 1:
         note(
             f"Each forecast also uses the first time points of its group, typically {pooled:g} (task.pool_group)."
         )
-    elapsed = series.times[:, 1:] - series.times[:, :1]
     return {
         "origin": origin,
         "knots": choose_knots(elapsed[is_target & teaches[:, None]]),

@@ -13,7 +13,7 @@ from bfgrn.messages import BfgrnError, listed, note, warn
 from bfgrn.settings import Settings
 from bfgrn.tasks.bfreg.inputs import query_values
 from bfgrn.tasks.forecast.data import Starts
-from bfgrn.tasks.forecast.series import Series
+from bfgrn.tasks.forecast.series import SAME_KNOT, Series
 from bfgrn.tasks.timed import wanted_times
 
 
@@ -36,7 +36,7 @@ def read_query(
     wanted, first = wanted_times(settings), series.times[:, :1]
     times = first + knots if wanted is None else np.tile(wanted, (len(first), 1))
     elapsed = (times - first)[usable]
-    if (outside := (elapsed < 0) | (elapsed > knots[-1] * (1 + 1e-6))).any():
+    if (outside := (elapsed < 0) | (elapsed > knots[-1] * (1 + SAME_KNOT))).any():
         raise BfgrnError(
             f"times has {listed(f'{t:g}' for t in np.unique(times[usable][outside]))}, but the model "
             f"forecasts from a series' start to {knots[-1]:g} after it. Ask for times in that range."

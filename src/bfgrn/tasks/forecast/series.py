@@ -14,6 +14,7 @@ from bfgrn.messages import BfgrnError, listed
 from bfgrn.tasks.timed import condition_names
 
 MOST_KNOTS = 16
+SAME_KNOT = 1e-5  # times since the start that differ by less than this share are one
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,9 @@ class Series:
 
 def choose_knots(elapsed: np.ndarray) -> list[float]:
     """The times since the start that were measured or, where there are many, their quantiles."""
-    knots = np.unique(elapsed.round(9))
+    knots = np.unique(elapsed)
+    knots = knots[np.diff(knots, prepend=0) > SAME_KNOT * knots]
+    knots = np.array([float(f"{knot:.10g}") for knot in knots])  # 0.3 − 0.1 is 0.2
     return (knots if len(knots) <= MOST_KNOTS else np.quantile(knots, np.linspace(0, 1, MOST_KNOTS))).tolist()
 
 

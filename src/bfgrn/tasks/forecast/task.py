@@ -23,7 +23,7 @@ from bfgrn.tasks.bfreg.base import BFRegTask, network_input
 from bfgrn.tasks.forecast.baselines import baseline_forecasts
 from bfgrn.tasks.forecast.data import ForecastData, Problem, Starts, prepare_forecast
 from bfgrn.tasks.forecast.query import read_query
-from bfgrn.tasks.forecast.series import Series, knot_weights
+from bfgrn.tasks.forecast.series import SAME_KNOT, Series, knot_weights
 from bfgrn.tasks.forecast.trend import Trend, measured_mean
 from bfgrn.tasks.full_batch import as_tensors
 from bfgrn.tasks.timed import timed_predictions
@@ -148,10 +148,17 @@ class ForecastTask(BFRegTask):
             trend = Trend(self.centre.cpu().numpy(), self.mean_change.cpu().numpy())
             guesses |= baseline_forecasts(data, test, trend, self.settings)
             elapsed = series.times[test.series, 1:] - series.times[test.series, :1]
-            if (elapsed[~np.isnan(test.later).all(2)] > self.knots[-1] * (1 + 1e-6)).any():
+            if (elapsed[~np.isnan(test.later).all(2)] > self.knots[-1] * (1 + SAME_KNOT)).any():
                 warn("Some test times lie after the last training time, whose forecast stands in for them.")
-            restored = {name: self._restored(guess) for name, guess in guesses.items()}
-            tested = Tested(restored, self._restored(test.later), elapsed, series.group[test.series])
+            restore = self.rescaling.restore
+            restored = {name: restore(self._restored(guess)) for name, guess in guesses.items()}
+            tested = Tested(
+                restored,
+                restore(self._restored(test.later)),
+                elapsed,
+                series.group[test.series],
+                self.rescaling.weights,
+            )
         result = describe_forecasts(tested, self.genes, data.cells.split.unit)
         # Every later row that the data has, beside the part that it was in.
         numbers, steps = np.nonzero((series.rows[:, 1:] >= 0) & (data.starts.condition >= 0)[:, None])
