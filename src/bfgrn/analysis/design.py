@@ -109,7 +109,7 @@ def _information_roots(circuit: Circuit, outputs: list[str], times: np.ndarray, 
     start, inputs = circuit.start[:AVERAGED_SERIES], circuit.inputs[:AVERAGED_SERIES]
     none, count = np.zeros(0), len(values)
     space = ParameterSpace(
-        values, np.ones(count, bool), np.full(count, -np.inf), np.full(count, np.inf), np.zeros(count)
+        values, np.ones(count, bool), np.full(count, -np.inf), np.full(count, np.inf), *np.zeros((2, count))
     )
     grid = np.tile(np.r_[circuit.period[0], times], (len(start), 1))
     is_written = np.isin(system.genes, list(system.initial)) & ~system.knocked_out(inputs)

@@ -43,7 +43,7 @@ class Cloud:
 
     @cached_property
     def observe(self) -> Formula:
-        return self.system.outputs(self.outputs)
+        return self.system.outputs(self.outputs, from_origins=True)
 
     def unpack(self, z: Array) -> Unknowns:
         values, genes = self.space.values(z), len(self.gene_scale)

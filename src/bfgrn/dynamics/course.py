@@ -6,10 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
+from bfgrn.data.times import clock_zero
 from bfgrn.data.tracks import Tracks
 from bfgrn.dynamics.formula import Formula
 from bfgrn.dynamics.kernels import Array, namespace
 from bfgrn.dynamics.matching import with_knockouts
+from bfgrn.dynamics.origins import with_origins
 from bfgrn.dynamics.scales import ParameterSpace, natural_scales
 from bfgrn.dynamics.system import System
 from bfgrn.messages import BfgrnError, note
@@ -17,7 +19,10 @@ from bfgrn.messages import BfgrnError, note
 
 @dataclass
 class Course:
-    """N series of C cells with G genes, seen as O outputs at T times. `times[:, 0]` is where each starts."""
+    """N series of C cells with G genes, seen as O outputs at T times. `times[:, 0]` is where each starts.
+
+    Values and states are counted from the system's origins.
+    """
 
     system: System
     outputs: list[str]
@@ -34,7 +39,7 @@ class Course:
 
     @cached_property
     def observe(self) -> Formula:
-        return self.system.outputs(self.outputs)
+        return self.system.outputs(self.outputs, from_origins=True)
 
     @property
     def spans(self) -> Array:
@@ -79,7 +84,8 @@ def build_course(system: System, tracks: Tracks, exact_start: bool) -> Course:
     """Settle how each series starts, and the natural sizes of all unknowns."""
     choices = [*system.genes, *system.observables]
     system, inputs = with_knockouts(system, tracks.inputs, tracks.knockouts)
-    tracks = dataclasses.replace(tracks, values=tracks.values.copy())
+    system = with_origins(system, {name: _column(tracks, name) for name in tracks.columns}, tracks.times)
+    tracks = dataclasses.replace(tracks, values=tracks.values - system.origins_of(tracks.columns))
     sizes = _sizes(tracks)
     known = np.full((*inputs.shape[:2], len(system.genes)), np.nan)
     if exact_start:
@@ -96,10 +102,10 @@ def build_course(system: System, tracks: Tracks, exact_start: bool) -> Course:
     outputs = [name for name in choices if name in sizes and np.isfinite(_column(tracks, name)).any()]
     values = tracks.values[..., [tracks.columns.index(name) for name in outputs]]
     # Every course gets a first step of its own for the start, which may lie before the first measurement.
-    origin = tracks.times[:, :1]
-    if system.initial and not exact_start and (origin > 0).any():
-        note("The system's `initial` values hold at t = 0, before the first measurement.")
-        origin = np.minimum(origin, 0)
+    origin, zero = tracks.times[:, :1], clock_zero(tracks.times)
+    if system.initial and not exact_start and (origin > zero).any():
+        note(f"The system's `initial` values hold at t = {zero:.12g}, before the first measurement.")
+        origin = np.minimum(origin, zero)
     times = np.hstack([origin, tracks.times])
     values = np.concatenate([np.full_like(values[:, :1], np.nan), values], axis=1)
 
@@ -155,6 +161,6 @@ def _take_exact_start(system: System, tracks: Tracks, inputs: np.ndarray) -> np.
         if gene in system.initial and (differs & ~system.knocked_out(inputs)[..., index]).any():
             raise BfgrnError(
                 f"The system starts {gene} at {system.initial[gene]}, but data.exact_start=true starts it at "
-                f"{known[..., index][differs][0]:g}. Remove it from `initial`, or leave the option out."
+                f"{known[..., index][differs][0] + system.origins.get(gene, 0):g}. Remove it from `initial`, or leave the option out."
             )
     return known

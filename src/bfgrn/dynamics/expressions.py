@@ -171,3 +171,13 @@ def _build(node: ast.AST, words: Words, meanings: Mapping[str, Expr], depth: int
 def number(value: float) -> Expr:
     """17 digits, so that the compiled expression holds the very same float."""
     return sympy.Integer(int(value)) if value in (0, 1) else sympy.Float(value, 17)
+
+
+def shifted(expression: Expr, origins: Mapping[str, float]) -> Expr:
+    """`expression` of names that are counted from their `origins`. An offset that it subtracts cancels."""
+    if not origins:
+        return expression
+    moved = expression.xreplace(
+        {(symbol := sympy.Symbol(name)): symbol + number(origin) for name, origin in origins.items()}
+    )
+    return moved.replace(neighbors, lambda signal: (parts := signal.as_coeff_Add())[0] + neighbors(parts[1]))

@@ -7,7 +7,8 @@ import numpy as np
 import sympy
 from sympy import Expr, Symbol
 
-from bfgrn.dynamics.expressions import TIME, choose, neighbors
+from bfgrn.dynamics.expressions import TIME, choose, neighbors, shifted
+from bfgrn.dynamics.formula import Formula
 from bfgrn.dynamics.kernels import Array, namespace
 from bfgrn.dynamics.system import System
 
@@ -17,17 +18,18 @@ RELAXATIONS = 5  # a course is taken to last about this many of the system's tim
 
 @dataclass
 class ParameterSpace:
-    """Coordinates z of order one for P parameters: θ = size · exp(z) if positive, and size · z otherwise."""
+    """Coordinates z of order one for P parameters: θ = size · exp(z) if positive, and origin + size · z otherwise."""
 
     size: Array  # [P]
     is_positive: Array  # [P]
     low: Array  # [P], the bounds of z
     high: Array
     centre: Array  # [P], the z at which a search starts
+    origin: Array  # [P], 0 but for a parameter that cancels an offset
 
     def values(self, z: Array) -> Array:
         xp = namespace(z)
-        return self.size * xp.where(self.is_positive, xp.exp(z.clip(-700, 700)), z)
+        return self.origin + self.size * xp.where(self.is_positive, xp.exp(z.clip(-700, 700)), z)
 
     def slopes(self, z: Array) -> Array:
         """dθ/dz."""
@@ -70,13 +72,20 @@ def natural_scales(
     arguments = system.rates.arguments
     balance = _Balance([*arguments.parameters, *arguments.genes, *arguments.inputs, TIME])
     time = balance.of(TIME)
+    origins = {name: origin for name, origin in system.origins.items() if name in (TIME.name, *system.infer)}
+
+    def expressions(formula: Formula) -> list[Expr]:
+        return [shifted(expression, origins) for expression in formula.expressions]
+
     balance.wish(time, np.log(duration / RELAXATIONS), weight=0.3)
-    for gene, rate in zip(arguments.genes, system.rates.expressions, strict=True):
+    for gene, rate in zip(arguments.genes, expressions(system.rates), strict=True):
         balance.match(rate, balance.of(gene) - time)
         balance.wish(balance.of(gene), float(np.log(list(measured.values())).mean()), weight=1e-2)
-    for gene, start in zip(arguments.genes, system.start.expressions, strict=True):
+    for gene, start in zip(arguments.genes, expressions(system.start), strict=True):
         balance.match(start, balance.of(gene), weight=3)
-    for output, size in zip(system.outputs(list(measured)).expressions, measured.values(), strict=True):
+    for output, size in zip(
+        expressions(system.outputs(list(measured), from_origins=True)), measured.values(), strict=True
+    ):
         balance.wish(balance.of(output), np.log(size), weight=100 if output.is_Symbol else 3)
     for symbol, size in zip(arguments.inputs, inputs, strict=True):
         balance.wish(balance.of(symbol), np.log(size or 1.0), weight=100)
@@ -91,13 +100,20 @@ def _space(system: System, sizes: np.ndarray) -> ParameterSpace:
     low, high = (
         np.array([system.bounds.get(name, (0, np.inf)) for name in system.infer], float).reshape(-1, 2).T
     )
-    is_positive = low >= 0
+    origin = system.origins_of(system.infer)
+    is_positive = (low >= 0) & (origin == 0)
+    low, high = low - origin, high - origin
     sizes = np.where(is_positive, sizes.clip(low, high), np.minimum(sizes, np.maximum(-low, high)))
     with np.errstate(all="ignore"):
         lowest = np.where(is_positive, np.where(low > 0, np.log(low / sizes), -FARTHEST), low / sizes)
         highest = np.where(is_positive, np.where(high < np.inf, np.log(high / sizes), FARTHEST), high / sizes)
     return ParameterSpace(
-        sizes, is_positive, lowest, highest, centre=np.where(is_positive, 0.0, np.sign(high) / 2)
+        sizes,
+        is_positive,
+        lowest,
+        highest,
+        centre=np.where(is_positive, 0.0, np.sign(high) / 2),
+        origin=origin,
     )
 
 
@@ -143,7 +159,7 @@ class _Balance:
 
     def solve(self) -> np.ndarray:
         rows = np.array(self.rows)
-        return np.linalg.lstsq(rows[:, :-1], -rows[:, -1])[0]
+        return np.linalg.lstsq(rows[:, :-1], -rows[:, -1], rcond=None)[0]
 
     def _alike(self, terms: "list[Expr] | tuple[Expr, ...]") -> np.ndarray:
         sizes = [self.of(term) for term in terms] or [0 * self.one]

@@ -5,6 +5,8 @@ import pandas as pd
 from anndata import AnnData
 
 from bfgrn import keys
+from bfgrn.data.matrices import is_far
+from bfgrn.data.times import clock_zero
 from bfgrn.dynamics.solver import solve
 from bfgrn.dynamics.stepping import march_noisily
 from bfgrn.dynamics.system import System
@@ -87,8 +89,11 @@ def _states(
     random: np.random.Generator,
 ) -> np.ndarray:
     """[N, T, C, G], from new initial states. Those hold at t = 0, which need not be measured."""
-    start = initial_states(system, settings, parameters, inputs, random)
-    problem = system, np.r_[min([0.0, *(settings.times or [])]), times], start, parameters, inputs
+    start, given = (
+        initial_states(system, settings, parameters, inputs, random),
+        np.array(settings.times or [0.0]),
+    )
+    problem = system, np.r_[min([clock_zero(given), *given]), times], start, parameters, inputs
     if settings.intrinsic_noise:
         return march_noisily(*problem, settings.intrinsic_noise, random)[:, 1:]
     return solve_precisely(*problem)[:, 1:]
@@ -131,10 +136,13 @@ def initial_states(
 def solve_precisely(
     system: System, times: np.ndarray, start: np.ndarray, parameters: np.ndarray, inputs: np.ndarray
 ) -> np.ndarray:
-    """`solve` where the genes' sizes are not known beforehand: it is repeated if one proves to be tiny."""
+    """`solve` where the genes' sizes are not known beforehand: it is repeated if one proves tiny, or mostly an offset."""
     states = solve(system, times, start, parameters, inputs, tolerance=1e-10)
     size = np.abs(states).max(axis=(0, 1, 2))
-    if ((size > 0) & (size < 1e-2)).any():
+    width = np.ptp(states, axis=(0, 1, 2))
+    has_offset = (size > 1e4) & (width > 0) & is_far(size, width)
+    size = np.where(has_offset, width, size)
+    if (has_offset | ((size > 0) & (size < 1e-2))).any():
         return solve(system, times, start, parameters, inputs, np.where(size > 0, size, 1.0), tolerance=1e-10)
     return states
 

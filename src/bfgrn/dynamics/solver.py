@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.integrate import ODEintWarning, odeint
 
+from bfgrn.data.matrices import is_far
 from bfgrn.dynamics.expressions import TIME
 from bfgrn.dynamics.system import System
 from bfgrn.messages import BfgrnError
@@ -25,13 +26,13 @@ def solve(
     start: np.ndarray,
     parameters: np.ndarray,
     inputs: np.ndarray,
-    scale: np.ndarray | float = 1.0,
+    scale: np.ndarray | None = None,
     tolerance: float = TOLERANCE,
 ) -> np.ndarray:
     """The states [N, T, C, G] at ascending `times` [T], from `start` [N, C, G] at `times[0]`.
 
     `parameters` is [P], or [N, 1, P] for values that differ by series; `inputs` is [N, C, I]. `scale` [G] is
-    the usual size of each gene, which sets the absolute tolerance.
+    the usual size of each gene, which sets the absolute tolerance; for one with an offset, its size without that.
     """
 
     def rate(time: float, flat: np.ndarray) -> np.ndarray:
@@ -84,13 +85,16 @@ def _integrate(
     own_jacobian: Callable[[float, np.ndarray], np.ndarray],
     start: np.ndarray,
     times: np.ndarray,
-    scale: np.ndarray | float,
+    scale: np.ndarray | None,
     tolerance: np.ndarray,
 ) -> np.ndarray:
     """LSODA bounds the largest error, not the mean, so a series is as exact in a batch as alone."""
     genes = start.shape[-1]
     times, position = np.unique(times, return_inverse=True)
     rows, columns = np.indices((genes, genes))
+    # Tolerances are shares of a value, so the clock and any gene with an offset are counted from their starts.
+    origin = np.where(scale is not None and is_far(start, scale), start, 0).ravel()
+    least = np.broadcast_to(0.1 * tolerance * (1.0 if scale is None else scale), start.shape).ravel()
 
     def band(time: float, flat: np.ndarray) -> np.ndarray:
         # Stiff steps use only each cell's own block, which keeps their cost linear in cells and series.
@@ -104,14 +108,14 @@ def _integrate(
         warnings.simplefilter("error", ODEintWarning)
         try:
             solution = odeint(
-                rate,
-                start.ravel(),
-                times,
-                Dfun=band,
+                lambda elapsed, flat: rate(times[0] + elapsed, origin + flat),
+                start.ravel() - origin,
+                times - times[0],
+                Dfun=lambda elapsed, flat: band(times[0] + elapsed, origin + flat),
                 ml=genes - 1,
                 mu=genes - 1,
                 rtol=np.broadcast_to(tolerance, start.shape).ravel(),
-                atol=np.broadcast_to(0.1 * tolerance * scale, start.shape).ravel(),
+                atol=np.maximum(least, 0.1 * np.spacing(np.abs(origin))),
                 hmax=(times[-1] - times[0]) / 200 if is_forced else 0.0,
                 mxstep=MOST_STEPS,
                 tfirst=True,
@@ -123,7 +127,7 @@ def _integrate(
             f"The solution blows up, or changes too fast to follow, between t = {times[0]:g} and {times[-1]:g}. "
             "Check that each equation has a decay term, and the signs and sizes of the parameters."
         )
-    return np.moveaxis(solution.reshape(len(times), *start.shape)[position], 0, 1)
+    return np.moveaxis((origin + solution).reshape(len(times), *start.shape)[position], 0, 1)
 
 
 def by_time_grid(times: np.ndarray) -> list[np.ndarray]:

@@ -9,6 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
+from bfgrn.data.matrices import is_far
 from bfgrn.dynamics.kernels import Array, namespace
 from bfgrn.dynamics.solver import SolverError, solve
 from bfgrn.dynamics.system import System
@@ -90,7 +91,9 @@ def march_noisily(
     """As `solver.solve`, [N, T, C, G], with intrinsic noise. Steps are sized from a few noise-free courses."""
     grid, few = np.linspace(times[0], times[-1], 50), slice(None, None, -(-len(start) // 32))
     own = parameters[few] if parameters.ndim > 1 else parameters[None, None]
-    scale = np.abs(start).max(axis=(0, 1)) + intrinsic_noise * np.sqrt(np.ptp(times)) + 1e-30
+    size, wander = np.abs(start).max(axis=(0, 1)), intrinsic_noise * np.sqrt(np.ptp(times)) + 1e-30
+    width = np.ptp(start, axis=(0, 1))
+    scale = np.where(is_far(size, width + wander), width, size) + wander
     calm = solve(system, grid, start[few], own, inputs[few], scale, tolerance=1e-4)
     rate = fastest_rate(system, grid[:, None], calm, own[:, None], inputs[few, None])
     spread = intrinsic_noise * ~system.knocked_out(inputs)

@@ -12,7 +12,7 @@ import sympy
 from sympy import Expr, Symbol
 
 from bfgrn.data.genes import match_one_to_one
-from bfgrn.dynamics.expressions import TIME, choose, number, parse
+from bfgrn.dynamics.expressions import TIME, choose, number, parse, shifted
 from bfgrn.dynamics.formula import Arguments, Formula
 from bfgrn.dynamics.tissue import Tissue
 from bfgrn.messages import BfgrnError, listed, suggest
@@ -39,6 +39,8 @@ class System:
     transform: str | None = None
     time_unit: str | None = None
     dosed: tuple[str, ...] = ()  # genes whose production a dose multiplies; a dose of 0 is a knockout
+    # Within a fit, offsets by name. The states of all formulas are counted from those of the genes.
+    origins: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         names = [*self.genes, *(self.parameters.keys() - set(self.infer)), *self.infer, *self.inputs]
@@ -87,18 +89,26 @@ class System:
         ]
         if any(state.has(TIME, *self._arguments.genes) for state in states):
             raise BfgrnError("An initial value names a gene or t. Use numbers, parameters and inputs only.")
-        return self._formula(states)
-
-    def outputs(self, names: Sequence[str]) -> Formula:
-        """What is measured under each of `names`: an observable or a gene."""
+        origins = self.origins_of(self.genes) * np.isin(self.genes, list(self.initial))
         return self._formula(
-            [
-                self._parse(self.observables[name], f"the observable {name}")
-                if name in self.observables
-                else Symbol(name)
-                for name in names
-            ]
+            [state - number(origin) for state, origin in zip(states, origins.tolist(), strict=True)]
         )
+
+    def outputs(self, names: Sequence[str], from_origins: bool = False) -> Formula:
+        """What is measured under each of `names`: an observable or a gene. `from_origins` takes off their offsets."""
+        outputs = [
+            self._parse(self.observables[name], f"the observable {name}")
+            if name in self.observables
+            else self._counted(Symbol(name))
+            for name in names
+        ]
+        origins = (self.origins_of(names) * from_origins).tolist()
+        return self._formula(
+            [output - number(origin) for output, origin in zip(outputs, origins, strict=True)]
+        )
+
+    def origins_of(self, names: Sequence[str]) -> np.ndarray:
+        return np.array([self.origins.get(name, 0.0) for name in names])
 
     def values(self) -> np.ndarray:
         """The file's values of the parameters in `infer`, for simulating and analysing."""
@@ -153,9 +163,11 @@ class System:
                 )
 
     def to_dict(self) -> dict[str, Any]:
-        """The entries of a system file. Doses belong to an experiment, and are left out."""
+        """The entries of a system file. Doses and origins belong to an experiment, and are left out."""
         entries = {
-            item.name: getattr(self, item.name) for item in dataclasses.fields(self) if item.name != "dosed"
+            item.name: getattr(self, item.name)
+            for item in dataclasses.fields(self)
+            if item.name not in ("dosed", "origins")
         }
         entries["tissue"] = self.tissue and self.tissue.to_dict()
         return {key: value for key, value in entries.items() if value}
@@ -171,7 +183,12 @@ class System:
         return constants | {name: Symbol(name) for name in ("t", *self.genes, *self.infer, *self.inputs)}
 
     def _parse(self, text: str, where: str) -> Expr:
-        return parse(text, self._meanings, where)
+        return self._counted(parse(text, self._meanings, where))
+
+    def _counted(self, expression: Expr) -> Expr:
+        return shifted(
+            expression, {name: origin for name, origin in self.origins.items() if name in self.equations}
+        )
 
     def _formula(self, expressions: list[Expr]) -> Formula:
         return Formula(expressions, self._arguments, (self.tissue or Tissue()).averaging)

@@ -34,9 +34,8 @@ def parameter_table(
     low, high = space.values(lowest), space.values(highest)
     # Judged before the bounds cut it: narrow bounds are the user's knowledge, not the data's.
     with np.errstate(all="ignore"):
-        ratio = np.where(
-            space.is_positive, np.exp(2 * reach), (np.abs(z) + reach) / np.maximum(np.abs(z) - reach, 0)
-        )
+        level = np.abs(z + space.origin / space.size)
+        ratio = np.where(space.is_positive, np.exp(2 * reach), (level + reach) / np.maximum(level - reach, 0))
     tests = {
         "there are too few measurements": np.full(len(z), not freedom),
         "the estimate sits at a bound": np.minimum(z - space.low, space.high - z) < 1e-4,
@@ -59,7 +58,8 @@ def parameter_table(
     )
     # A bound comes back from its logarithm a rounding error away, which could be outside it.
     numbers = ["estimate", "low", "high"]
-    table[numbers] = table[numbers].map(lambda value: float(f"{value:.12g}"))
+    rounded = table[numbers].map(lambda value: float(f"{value:.12g}"))
+    table.loc[space.origin == 0, numbers] = rounded
     return table, reasons
 
 

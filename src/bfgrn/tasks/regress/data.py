@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from anndata import AnnData
 
+from bfgrn.data.matrices import gene_moments, is_constant, is_far
+from bfgrn.data.times import clock_zero, is_at
 from bfgrn.data.tracks import Tracks
 from bfgrn.dynamics.kernels import Array
 from bfgrn.dynamics.simulation import simulate
@@ -24,26 +26,31 @@ class Layout:
 
     columns: list[str]
     times: list[float]
+    origins: list[float] | float = 0.0  # taken off each column, since single precision cannot hold an offset
 
     @classmethod
     def of(cls, tracks: Tracks) -> "Layout":
         later = np.isfinite(tracks.values[:, 1:]).any(axis=(0, 1, 2))
         if not later.any():
             raise BfgrnError("No series has a measurement after its first time point. Check data.time_key.")
-        return cls(sorted(np.array(tracks.columns)[later].tolist()), np.unique(tracks.times).tolist())
+        columns = sorted(np.array(tracks.columns)[later].tolist())
+        values = tracks.values[..., [tracks.columns.index(name) for name in columns]]
+        mean, variance = gene_moments(values.reshape(-1, len(columns)))
+        origins = np.where(is_far(mean, np.sqrt(variance)) & ~is_constant(mean, variance), mean, 0)
+        return cls(columns, np.unique(tracks.times).tolist(), origins.tolist())
 
     def features(self, tracks: Tracks) -> np.ndarray:
         """[N, T·C·O]"""
         advice = "A network reads only the genes and times that it was trained on; task=trajectory takes any."
         if missing := [name for name in self.columns if name not in tracks.columns]:
             raise BfgrnError(f"The data lacks {listed(missing)}. {advice}")
-        is_as_long = tracks.times.shape[1] == len(self.times)
-        if not is_as_long or not np.allclose(tracks.times, self.times, rtol=1e-3, atol=0):
+        times, is_as_long = np.array(self.times), tracks.times.shape[1] == len(self.times)
+        if not is_as_long or not is_at(tracks.times, times, 1e-3 * np.abs(times - clock_zero(times))).all():
             raise BfgrnError(
-                f"Each series needs the times {listed((f'{t:.4g}' for t in self.times), 30)}. {advice}"
+                f"Each series needs the times {listed((f'{t:.{12 if clock_zero(times) else 4}g}' for t in times), 30)}. {advice}"
             )
         columns = [tracks.columns.index(name) for name in self.columns]
-        values = tracks.values[..., columns].reshape(len(tracks.times), -1)
+        values = (tracks.values[..., columns] - self.origins).reshape(len(tracks.times), -1)
         if np.isnan(values).any():
             raise BfgrnError(
                 f"There are gaps in {tracks.name(int(np.isnan(values).any(axis=1).argmax()))}. {advice}"
@@ -78,11 +85,11 @@ class RegressionData(FullBatch[Simulations]):
         )
 
     def drawn(self, count: int, stream: int) -> Simulations:
-        """With parameters that are uniform in the ranges, in single precision."""
+        """With parameters that are uniform in the ranges. The features are in single precision."""
         random = np.random.default_rng([self.settings.seed, stream])
         parameters = random.uniform(self.low, self.high, (count, len(self.low)))
         features = self.simulated(parameters, int(random.integers(2**32)))
-        return Simulations(features.astype(np.float32), parameters.astype(np.float32))
+        return Simulations(features.astype(np.float32), parameters)
 
     def test_set(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Features, parameters, and which parameter each row varies; the others stay at their usual values."""
@@ -100,7 +107,10 @@ class RegressionData(FullBatch[Simulations]):
         count, times = len(parameters), self.layout.times
         design = {"series": count, "times": times, "genes": self.layout.columns}
         plain = {"exact_start": False, "end_points_only": False, "snapshot_cells": None}
-        values = simulate(
-            self.system, override(self.settings.simulation, design | plain), seed, parameters[:, None]
-        ).X
+        values = (
+            simulate(
+                self.system, override(self.settings.simulation, design | plain), seed, parameters[:, None]
+            ).X
+            - self.layout.origins
+        )
         return values.reshape(count, self.system.cells, len(times), -1).swapaxes(1, 2).reshape(count, -1)

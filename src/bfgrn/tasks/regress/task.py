@@ -46,7 +46,7 @@ class RegressTask(Task):
         self.network = nn.Sequential(nn.Identity(), *hidden, nn.Linear(model.width, len(self.names)))
         self.novelty = Novelty(blueprint["width"], settings.task.simulations)
         for name, ends in zip(("low", "high"), zip(*blueprint["ranges"].values(), strict=True), strict=True):
-            self.register_buffer(name, torch.tensor(ends).float(), persistent=False)
+            self.register_buffer(name, torch.tensor(ends, dtype=torch.float64), persistent=False)
         self.register_buffer("margin", torch.zeros(len(self.names)))
 
     @classmethod
@@ -85,7 +85,7 @@ class RegressTask(Task):
         order = torch.randperm(len(simulations.features), device=self.device)
         features = self.novelty.standardise(simulations.features[order])
         features *= torch.rand_like(features).ge_(model.dropout).div_(1 - model.dropout)
-        targets = (simulations.parameters[order] - self.low) / (self.high - self.low) - 0.5
+        targets = ((simulations.parameters[order] - self.low) / (self.high - self.low) - 0.5).float()
         for inputs, wanted in zip(
             features.split(model.batch_size), targets.split(model.batch_size), strict=True
         ):
@@ -99,7 +99,7 @@ class RegressTask(Task):
     @torch.no_grad()
     def evaluate(self, data: RegressionData) -> Result:
         fresh = as_tensors(data.drawn(CALIBRATION_SIMULATIONS, stream=2), self.device)
-        self.margin = (self(fresh.features) - fresh.parameters).abs().quantile(0.95, dim=0)
+        self.margin = (self(fresh.features) - fresh.parameters).abs().quantile(0.95, dim=0).float()
         self.novelty.calibrate(fresh.features)
 
         tests, parameters, varied = data.test_set()

@@ -7,10 +7,11 @@ from anndata import AnnData
 from scipy import stats
 
 from bfgrn.data.populations import Populations, Snapshot, gather_populations
-from bfgrn.data.times import require_times
+from bfgrn.data.times import clock_zero, require_times
 from bfgrn.dynamics.cloud import Cloud
 from bfgrn.dynamics.kernels import Array
 from bfgrn.dynamics.matching import check_columns, held_out, transformed, with_knockouts
+from bfgrn.dynamics.origins import with_origins
 from bfgrn.dynamics.scales import ParameterSpace, natural_scales
 from bfgrn.dynamics.system import System
 from bfgrn.messages import BfgrnError, listed, note
@@ -24,7 +25,7 @@ MOST_SHAPE_CELLS = 4096
 @dataclass
 class SnapshotProblem:
     cloud: Cloud
-    snapshots: list[Snapshot]
+    snapshots: list[Snapshot]  # counted from the system's origins
     is_fixed: Array  # [D], unknowns that this problem does not have
     shapes: Array  # [n, G], standardised first cells, NaN for a gene that starts out normal
 
@@ -65,6 +66,10 @@ def _build_problem(system: System, populations: Populations, settings: Settings)
     system, inputs = with_knockouts(system, populations.inputs[:, None], populations.knockouts)
     inputs, columns = inputs[:, 0], system.spelled(populations.columns)
     cells = dict(zip(columns, np.vstack([snapshot.values for snapshot in snapshots]).T, strict=True))
+    system = with_origins(system, cells, np.array(times))
+    for snapshot in populations.snapshots:
+        snapshot.values = snapshot.values - system.origins_of(columns)
+    cells = {name: values - system.origins.get(name, 0) for name, values in cells.items()}
     first = dict(zip(columns, np.vstack([s.values for s in snapshots if s.time == times[0]]).T, strict=True))
     is_exact = settings.data.exact_start
     if is_exact:
@@ -76,7 +81,7 @@ def _build_problem(system: System, populations: Populations, settings: Settings)
     sizes = {
         name: float(np.sqrt(np.nanmean(v**2))) or 1.0 for name, v in cells.items() if np.isfinite(v).any()
     }
-    if system.initial and not is_exact and times[0] > 0:
+    if system.initial and not is_exact and times[0] > clock_zero(np.array(times)):
         note("The system's `initial` values hold at t = 0, before the first snapshot.")
         times = [0.0, *times]
     scale, _, space = natural_scales(system, sizes, np.abs(inputs).max(axis=0), times[-1] - times[0])
@@ -139,6 +144,7 @@ def _widened(
         low=np.r_[space.low, np.where(means > 0.5, 0, -np.inf), [LEAST_SPREAD] * count],
         high=np.r_[space.high, [np.inf] * genes, [6.0] * count],
         centre=np.r_[space.centre, means, np.zeros(count)],
+        origin=np.r_[space.origin, np.zeros(genes + count)],
     )
 
 

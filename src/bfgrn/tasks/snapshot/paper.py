@@ -18,6 +18,9 @@ from bfgrn.tasks.snapshot.data import SnapshotData, SnapshotProblem
 from bfgrn.tasks.snapshot.task import SnapshotTask
 
 MOST_GENES = 3
+USUAL_SIDE = (
+    3.0  # of the paper's box; one over 100 times longer or shorter is taken in a unit that makes it so
+)
 
 
 class PaperDensity(AdamSteps, SnapshotTask):
@@ -42,9 +45,10 @@ class PaperDensity(AdamSteps, SnapshotTask):
         self.z.data = torch.tensor(cloud.space.clip(cloud.space.centre)[: len(self.z)])
         low, high = np.quantile(cells, [0.001, 0.999], axis=0)
         if model.box:
-            low, high = np.outer(model.box, np.ones(self.genes))
+            low, high = np.outer(model.box, np.ones(self.genes)) - cloud.system.origins_of(cloud.outputs)
         self.corner, self.sides = np.r_[low, cloud.times[0]], np.r_[high - low, np.ptp(cloud.times)]
-        self.volume, self.first = float(np.prod(high - low)), snapshots[0].values
+        self.units = np.where(np.abs(np.log10(self.sides / USUAL_SIDE)) > 2, self.sides / USUAL_SIDE, 1)
+        self.volume, self.first = float(np.prod((high - low) / self.units[:-1])), snapshots[0].values
         times = np.array([snapshot.time for snapshot in snapshots])
         self.fractions = torch.tensor((times - cloud.times[0]) / self.sides[-1]).float()
         self.bins = _midpoints(model.bins, self.genes)
@@ -77,7 +81,9 @@ class PaperDensity(AdamSteps, SnapshotTask):
         fitted = self.population(self.fitted_circuit())
         times = np.array([snapshot.time for snapshot in data.problem.snapshots])
         fitted.system = fitted.system.with_values(own)
-        solved = fitted.moved(self.first, times[0], times, 0, np.random.default_rng(0))[..., : self.genes]
+        origins = problem.cloud.system.origins_of(problem.cloud.outputs)
+        solved = fitted.moved(self.first + origins, times[0], times, 0, np.random.default_rng(0))
+        solved = solved[..., : self.genes] - origins
         measured = [snapshot.values for snapshot in data.problem.snapshots]
         fresh = self._losses(problem, self._training_set(measured, self.settings.seed + 1))
         result.metrics["test_loss"] = sum(term.item() for term in fresh.values())
@@ -100,7 +106,9 @@ class PaperDensity(AdamSteps, SnapshotTask):
         # A fit may not know the true initial density, so the paper's normal one is fitted to the first snapshot.
         deviation = np.maximum(self.first.std(axis=0), 0.01 * sides)
         distances = (low + sides * initial[:, :-1].numpy() - self.first.mean(axis=0)) / deviation
-        start = np.exp(-(distances**2).sum(axis=1) / 2) / np.prod(deviation * math.sqrt(2 * math.pi))
+        start = np.exp(-(distances**2).sum(axis=1) / 2) / np.prod(
+            deviation / self.units[:-1] * math.sqrt(2 * math.pi)
+        )
 
         def at_each_time(points: Tensor) -> Tensor:
             times = self.fractions.repeat_interleave(len(points))
@@ -121,9 +129,9 @@ class PaperDensity(AdamSteps, SnapshotTask):
         parameters = self.space_of(problem).values(self.z)
         field = cloud.system.rates.linearise(places[:, -1:], places[:, None, :-1], parameters, cloud.inputs)
         # Eq. 5 is the derivative of p along (f, 1), plus p div f, so one tangent is enough.
-        along = nn.functional.pad(field.value[:, 0], (0, 1), value=1.0) * 2 / sides
+        along = nn.functional.pad(field.value[:, 0], (0, 1), value=1.0) * 2 / sides * self.units[-1]
         value, slope = self.network(2 * points[None] - 1, along.float()[None])
-        divergence = field.by_state().diagonal(dim1=-2, dim2=-1).sum(-1).float()
+        divergence = field.by_state().diagonal(dim1=-2, dim2=-1).sum(-1).mul(self.units[-1]).float()
         pde = slope[0, :, 0] + value[0, :, 0] * divergence  # |p| and p give the same square
 
         density = self.network(2 * given["other_points"][None] - 1)[0][0, :, 0].abs()

@@ -1,5 +1,6 @@
 """From a finished search to estimates, and how far they can be trusted."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -40,7 +41,10 @@ def judge(
     )
 
     fitted = _population(data, search)
-    snapshots = [*data.problem.snapshots, *data.held_out]
+    origins = cloud.system.origins_of(cloud.outputs)
+    snapshots = [
+        replace(one, values=one.values + origins) for one in (*data.problem.snapshots, *data.held_out)
+    ]
     random, times = np.random.default_rng(0), np.unique([fitted.origin, *(one.time for one in snapshots)])
     clean = fitted.populations(times, random)
     assayed = fitted.blurred(clean, random)[..., [fitted.names.index(name) for name in cloud.outputs]]
@@ -95,8 +99,8 @@ def _population(data: SnapshotData, search: CloudSearch) -> FittedPopulation:
     cloud = data.problem.cloud
     unknowns = cloud.unpack(search.z[:1].cpu().numpy())
     draws = initial_draws(search.problem.shapes, KEPT_CELLS, search.seed).cpu().numpy()
-    system = cloud.system.with_values(unknowns.parameters[0])
-    start = cloud.start(unknowns, draws)[0, :, :, 0]
+    system = cloud.system.with_values(unknowns.parameters[0]).replace(origins={})
+    start = cloud.start(unknowns, draws)[0, :, :, 0] + cloud.system.origins_of(system.genes)
     return FittedPopulation(
         system,
         cloud.outputs,
@@ -138,6 +142,7 @@ def _stepping_error(search: CloudSearch, fitted: FittedPopulation) -> tuple[floa
     cloud, unknowns = search.cloud, search.cloud.unpack(search.z[:1])
     draws, kicks = search.draws[:CHECKED_PARTICLES], 0 * search.kicks[:, :CHECKED_PARTICLES]
     stepped = cloud.states(unknowns, draws, search.steps, kicks)[:, 0].flatten(1, 2).cpu().numpy()
+    stepped = stepped + cloud.system.origins_of(cloud.system.genes)
     system, inputs = fitted.system, np.repeat(fitted.inputs, CHECKED_PARTICLES, axis=0)
     solved = solve(system, np.array(cloud.times), stepped[0], system.values(), inputs, fitted.scale)
     error = np.moveaxis(stepped, 0, 1) - solved

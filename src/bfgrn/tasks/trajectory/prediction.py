@@ -113,6 +113,7 @@ def _find_start(course: Course, tracks: Tracks, fitted: FittedSeries) -> tuple[n
     recalled = np.array(
         [known.get(label, fitted.start.mean(axis=0)) for label in tracks.labels.itertuples(index=False)]
     )
+    recalled += fitted.system.origins_of(list(genes)) - course.system.origins_of(list(genes))
     tries = (polish(course, none, start, np.full(len(course.outputs), np.nan)) for start in (guess, recalled))
     best = min(tries, key=lambda estimate: estimate.deviance)
     if missed := missed_outputs(course, best.solution.predicted, best.noise):

@@ -41,7 +41,9 @@ class TrajectoryTask(CircuitTask):
         course = data.problem
         blueprint = cls.describe(course.system, data.transform, course.inputs, course.gene_scale)
         timing = {"origins": course.times[:, 0], "origin": course.times.min(), "end": course.times.max()}
-        return data, blueprint | plain({"labels": data.tracks.labels.to_dict("list"), **timing})
+        return data, blueprint | plain(
+            {"labels": data.tracks.labels.to_dict("list"), **timing, "offsets": course.system.origins}
+        )
 
     @abstractmethod
     def candidates(self) -> Tensor:
@@ -66,12 +68,18 @@ class TrajectoryTask(CircuitTask):
         estimates = best_estimates(data, network, self.settings.task.polish)
         solution = estimates[0].solution
         self.estimate = torch.tensor(course.space.values(solution.z))
-        self.start = torch.tensor(solution.start)
+        self.start = torch.tensor(solution.start + course.system.origins_of(course.system.genes))
         self.draws = torch.tensor(parameter_draws(course.space, solution.z, estimates[0].covariance.shared))
         return judge(data, network, estimates, self.settings.task.polish)
 
     def predict(self, circuit: Circuit, adata: AnnData | None, settings: Settings) -> Result:
         labels, origins = pd.DataFrame(self.blueprint["labels"]), np.array(self.blueprint["origins"])
-        system = circuit.system.replace(infer=())
-        fitted = FittedSeries(system, labels, origins, circuit.start, circuit.inputs, circuit.scale)
+        offsets = {
+            name: offset
+            for name, offset in self.blueprint.get("offsets", {}).items()
+            if name not in circuit.system.dosed
+        }
+        system = circuit.system.replace(infer=(), origins=offsets)
+        start = circuit.start - system.origins_of(system.genes)
+        fitted = FittedSeries(system, labels, origins, start, circuit.inputs, circuit.scale)
         return predict_courses(fitted, adata, settings)
