@@ -10,7 +10,7 @@ from pytorch_lightning import LightningDataModule
 
 from bfgrn.data.dropouts import fill_gaps, has_dropouts
 from bfgrn.data.genes import select_variable
-from bfgrn.data.matrices import gene_moments
+from bfgrn.data.matrices import constant_genes, gene_moments, is_constant
 from bfgrn.data.pseudotime import diffusion_pseudotime, root_rows
 from bfgrn.data.roles import as_list
 from bfgrn.data.transform import Transform
@@ -48,6 +48,7 @@ class NetworkData(LightningDataModule):
         raw, adata = adata, _chosen_genes(self.transform.apply(adata), settings)
         check_knockouts(adata, list(raw.var_names))
         self.knowledge = gather_knowledge(adata, list(inputs), settings)
+        self.knowledge.is_variable = ~constant_genes(adata.X)
 
         self.expression = gather_expression(adata, inputs)
         self.reference = None
@@ -126,7 +127,7 @@ def _stimuli(adata: AnnData, times: np.ndarray, settings: Settings) -> list[str]
         return []
     moments = [gene_moments(adata.X, times[:, 0] == time) for time in distinct]
     means, variances = np.stack(moments, axis=1)
-    is_stimulus = (variances <= 1e-12 * means**2).all(axis=0) & (np.ptp(means, axis=0) > 0)
+    is_stimulus = is_constant(means, variances, adata.X.dtype).all(axis=0) & (np.ptp(means, axis=0) > 0)
     names = [name for name in adata.var_names[is_stimulus] if name not in as_list(settings.task.inputs)]
     if not names or 2 * len(names) >= adata.n_vars:
         return []
@@ -140,7 +141,7 @@ def _chosen_genes(adata: AnnData, settings: Settings) -> AnnData:
         named = {name.casefold() for name in as_list(settings.task.around)}
         chosen = adata.var_names.isin(select_variable(adata, settings.data.genes))
         adata = adata[:, chosen | adata.var_names.str.casefold().isin(named)].copy()
-    if np.count_nonzero(gene_moments(adata.X)[1]) < 2:
+    if np.count_nonzero(~constant_genes(adata.X)) < 2:
         raise BfgrnError(
             f"A network needs two genes that vary, but the data has only {listed(adata.var_names)}."
         )

@@ -32,8 +32,8 @@ def system_entries(
     low, span = expression.low[columns], expression.span[columns]
     values, threshold = Parameters(names), np.r_[threshold, np.full(len(names) - count, THRESHOLD)]
     amounts = [
-        f"({spell(name)} + {-least:.5g})" if least else spell(name)
-        for name, least in zip(names, low, strict=True)
+        f"({spell(name)} {'-' if least > 0 else '+'} {_written(abs(least), size)})" if least else spell(name)
+        for name, least, size in zip(names, low, span, strict=True)
     ]
     is_used = weights != 0
     terms = {
@@ -52,7 +52,10 @@ def system_entries(
     # An input that is alike in all experiments becomes a parameter, so that the file can be simulated as it is.
     inputs, levels = [], [experiment.levels(expression) for experiment in experiments]
     for at in range(count, len(names)):
-        courses = [low[at] + span[at] * course[:, columns[at] - len(expression.genes)] for course in levels]
+        courses = [
+            low[at] + span[at] * course[:, columns[at] - len(expression.genes)].astype(float)
+            for course in levels
+        ]
         if any(np.ptp(course) > 1e-5 * span[at] for course in courses):
             warn(
                 f"The input {names[at]} changes over time, but system.yaml holds it at its last level. Edit it there."
@@ -60,9 +63,14 @@ def system_entries(
         if np.ptp([course[-1] for course in courses]) > 1e-5 * span[at]:
             inputs.append(names[at])
         else:
-            values[names[at]] = float(f"{courses[0][-1]:.5g}")
+            values[names[at]] = float(_written(courses[0][-1], span[at]))
     entries = {"equations": equations, "parameters": dict(values), "infer": rates}
     return entries | ({"inputs": inputs} if inputs else {})
+
+
+def _written(level: float, span: float) -> str:
+    """With five digits, and as many more as it takes to place it within `span`."""
+    return f"{level:.{5 + int(np.log10(max(abs(level) / span, 1)))}g}"
 
 
 def system_text(entries: dict[str, Any], is_pseudotime: bool) -> str:

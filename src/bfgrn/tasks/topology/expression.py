@@ -9,6 +9,7 @@ import torch
 from anndata import AnnData
 
 from bfgrn import keys
+from bfgrn.data.matrices import is_far
 from bfgrn.data.numbers import to_float
 from bfgrn.data.populations import conditions_of
 from bfgrn.messages import BfgrnError, listed, note, suggest
@@ -16,6 +17,7 @@ from bfgrn.tasks.topology.knockouts import knocked_out
 
 TOP_QUANTILE = 0.98
 COMPONENTS = 30
+BASELINE = 0.1  # of a gene's range; a lowest value above this is taken as its baseline
 
 
 @dataclass
@@ -57,13 +59,20 @@ def gather_expression(adata: AnnData, inputs: pd.DataFrame) -> Expression:
     values = np.hstack([adata.to_df().to_numpy(float), inputs.to_numpy(float)])
     is_measured, is_knocked = ~np.isnan(values[:, : len(genes)]), knocked_out(adata, genes)
     least, most = np.nan_to_num(np.fmin.reduce(values)), np.nan_to_num(np.fmax.reduce(values))
-    low = np.minimum(least, 0)
+    is_gene = np.arange(len(least)) < len(genes)
+    typical = np.median((most - least)[is_gene & (most > least)])
+    ranges = np.where(most > least, most - least, typical)
+    # A gene that never comes near 0 has a baseline, on which its Hill terms would be flat. A dose has none.
+    has_baseline = np.where(is_gene, least > BASELINE * ranges, is_far(least, ranges) & (most > least))
+    low = np.where(has_baseline, least, np.minimum(least, 0))
+    if has_baseline[: len(genes)].any():
+        note("Some genes never come near 0, so each one's lowest value stands for 'off', also in a knockout.")
     if (low[: len(genes)] < -0.2 * most[: len(genes)]).any():
         note("Some genes go well below 0, so each one's lowest value stands for 'off', also in a knockout.")
     values -= low
     top = np.nan_to_num(pd.DataFrame(values).quantile(TOP_QUANTILE).to_numpy())
     span = np.maximum(top, 0.3 * (most - low))
-    span[span == 0] = 1
+    span[span == 0] = np.where(is_gene, typical, 1)[span == 0]
     values /= span
     perturbation = _perturbations(adata)
     values[:, : len(genes)][is_knocked] = 0

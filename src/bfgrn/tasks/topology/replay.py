@@ -33,6 +33,12 @@ class Replay:
         """Measured and simulated, [T, G] each."""
         return np.array([cells.mean(axis=0) for cells in self.measured]), self.simulated.mean(axis=0)
 
+    def scaled(self, factors: np.ndarray) -> "Replay":
+        """With each gene multiplied by its one of `factors` [G]."""
+        return Replay(
+            self.times, [cells * factors for cells in self.measured], self.simulated * factors, self.inputs
+        )
+
 
 def replay(
     system: System, expression: Expression, experiments: list[Experiment], random: np.random.Generator

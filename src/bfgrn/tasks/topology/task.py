@@ -8,6 +8,7 @@ import torch
 from anndata import AnnData
 
 from bfgrn.data.matrices import names_may_repeat
+from bfgrn.data.rescaling import Rescaling
 from bfgrn.data.times import time_unit
 from bfgrn.dynamics.circuit import Circuit
 from bfgrn.dynamics.system_file import system_from
@@ -105,7 +106,11 @@ class TopologyTask(EquationTask):
         fitted = Refit(data, experiments, genes, wiring).fit(self.settings.model.circuit_steps)
         entries = system_entries(fitted, expression, experiments) | self.blueprint["scale"]
         system, replays = replay(system_from(entries), expression, experiments, data.random)
-        metrics = score_replays(replays, data.timing.kind == "tracks", data.random)
+        spans = expression.span[fitted.columns[: len(genes)]]
+        factors = np.sqrt(Rescaling.choose(0 * spans, spans**2).weights)
+        metrics = score_replays(
+            [one.scaled(factors) for one in replays], data.timing.kind == "tracks", data.random
+        )
         judge_circuit(result, data, genes, replays, metrics | {"converged": fitted.converged})
         result.texts["system.yaml"] = system_text(entries, data.timing.kind == "pseudotime")
 
@@ -115,10 +120,10 @@ class TopologyTask(EquationTask):
         conditions = {
             "system": entries,
             "dosed": system.dosed,
-            "start": start[kept].round(6),
+            "start": start[kept],
             "inputs": inputs[kept],
             "period": [min(one.times[0] for one in experiments), max(one.times[-1] for one in experiments)],
-            "gene_scale": expression.span[fitted.columns[: len(genes)]],
+            "gene_scale": spans,
         }
         self.blueprint |= plain(conditions)
 
