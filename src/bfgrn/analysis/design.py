@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from bfgrn.data.memory import require_memory
 from bfgrn.dynamics.circuit import Circuit
 from bfgrn.dynamics.course import Course
 from bfgrn.dynamics.scales import ParameterSpace
@@ -27,6 +28,11 @@ def analyze(circuit: Circuit, settings: Settings) -> Result:
             "The system has nothing to infer, so there is nothing to design for. Add `infer: [a, b]`."
         )
     outputs = [*system.observables, *system.genes]
+    count = len(settings.simulation.times or range(settings.simulation.points))
+    size = (
+        24.0 * count * len(circuit.start[:AVERAGED_SERIES]) * system.cells * len(outputs) * (1 + len(names))
+    )
+    require_memory(size, f"A design over {count:,} times", "simulation.points")
     times = np.array(settings.simulation.times or np.linspace(*circuit.period, settings.simulation.points))
     times = np.unique(times[times > circuit.period[0]])
     if not len(times):

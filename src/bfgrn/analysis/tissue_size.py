@@ -13,6 +13,7 @@ from bfgrn.messages import BfgrnError, listed, progress
 from bfgrn.report.result import Result
 from bfgrn.report.states import draw_sizes
 from bfgrn.settings import Settings, TissueSettings
+from bfgrn.settings.sections import MOST_CELLS
 
 USUAL_SIZES = (1, 15)
 
@@ -21,6 +22,8 @@ def scan_tissue_size(circuit: Circuit, settings: Settings) -> Result:
     low, high = sorted(settings.analysis.range or USUAL_SIZES)
     if low < 1 or low % 1 or high % 1:
         raise BfgrnError(f"analysis.range=[{low:g},{high:g}] should be whole numbers of cells, from 1.")
+    if high > MOST_CELLS:
+        raise BfgrnError(f"analysis.range goes up to {high:,.0f} cells, and the limit is {MOST_CELLS:,}.")
     layout, gene = settings.tissue.layout or "grid", (circuit.system.fates or circuit.system.genes)[0]
     alone, own_levels = _search(circuit, Tissue(), gene, settings)
     counts, levels = [], []

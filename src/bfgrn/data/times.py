@@ -66,7 +66,10 @@ def describe_times(column: pd.Series) -> None:
         note(f"Times in '{column.name}': {listed((f'{label} = {t:g}' for t, label in pairs), 30)}.")
     elif pairs:
         count = len({t for t, _ in pairs})
-        note(f"Times in '{column.name}' run from {pairs[0][0]:g} to {pairs[-1][0]:g} ({count:,} distinct).")
+        note(
+            f"Times in '{column.name}' run from {time_text(pairs[0][0])} to {time_text(pairs[-1][0])} "
+            f"({count:,} distinct)."
+        )
     numbered = all(re.fullmatch(r"t[a-z]*[ _]?\d+", label.casefold()) for _, label in pairs)
     if numbered and len(pairs) > 2 and all(np.diff([t for t, _ in pairs]) == 1):
         warn("These time labels may only count the samples. If those are unevenly spaced, give real times.")
@@ -117,6 +120,11 @@ def check_unit(labels: Iterable[Any], unit: str) -> None:
         )
 
 
+def time_text(time: float) -> str:
+    """For a message; with all the digits that tell epoch seconds apart."""
+    return f"{time:.13g}" if abs(time) > EPOCH else f"{time:g}"
+
+
 def is_at(times: np.ndarray, time: float | np.ndarray, tolerance: float | np.ndarray) -> np.ndarray:
     """Which `times` are `time`. The tolerance is a duration: a share of 1e9 epoch seconds would be a long one."""
     return np.abs(times - time) <= tolerance + 4 * np.spacing(np.abs(time))
@@ -138,7 +146,7 @@ def held_out_rows(adata: AnnData, settings: DataSettings) -> np.ndarray:
         check_unit([wanted], time_unit(adata, settings))
         here = is_at(times, _parse(str(wanted))[0], 1e-9 * np.ptp(times))
         if not here.any():
-            known = listed((f"{t:g}" for t in np.unique(times)), 20)
+            known = listed(map(time_text, np.unique(times)), 20)
             raise BfgrnError(f"data.holdout_times has {wanted}, but the times are {known}.")
         held |= here
     if held.all():

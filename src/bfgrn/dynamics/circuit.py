@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bfgrn.dynamics.simulation import initial_states, series_inputs
+from bfgrn.dynamics.simulation import check_size, initial_states, series_inputs
 from bfgrn.dynamics.solver import SolverError, solve
 from bfgrn.dynamics.system import System
 from bfgrn.dynamics.system_file import adjust
@@ -34,6 +34,7 @@ class Circuit:
             )
         system = system.replace(dosed=tuple(settings.knockout))
         count = max(settings.series, RANDOM_CELLS // system.cells, 8)
+        check_size(system, count * system.cells, "simulation.series")
         inputs = series_inputs(system, dataclasses.replace(settings, series=count))
         parameters = system.values()
         start = initial_states(system, settings, parameters, inputs, np.random.default_rng(seed))

@@ -159,8 +159,9 @@ def _take_exact_start(system: System, tracks: Tracks, inputs: np.ndarray) -> np.
         known[..., index], first[...] = first, np.nan
         differs = np.isfinite(known[..., index]) & ~np.isclose(known[..., index], written[..., index], atol=0)
         if gene in system.initial and (differs & ~system.knocked_out(inputs)[..., index]).any():
+            given = known[..., index][differs][0] + system.origins.get(gene, 0)
             raise BfgrnError(
                 f"The system starts {gene} at {system.initial[gene]}, but data.exact_start=true starts it at "
-                f"{known[..., index][differs][0] + system.origins.get(gene, 0):g}. Remove it from `initial`, or leave the option out."
+                f"{given:g}. Remove it from `initial`, or leave the option out."
             )
     return known

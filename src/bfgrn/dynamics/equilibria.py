@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
+from bfgrn.data.memory import require_memory
 from bfgrn.dynamics.circuit import Circuit
 from bfgrn.dynamics.expressions import TIME
 from bfgrn.dynamics.formula import Linearisation
@@ -105,6 +106,7 @@ def find_equilibria(
     field: Field, parameters: np.ndarray, starts: int, seed: int, rounds: int = MOST_ROUNDS
 ) -> Equilibria:
     random, (cells, genes) = np.random.default_rng(seed), field.shape
+    require_memory(16.0 * starts * cells * genes, "The search", "analysis.starts")
     result = Equilibria(np.zeros((0, cells * genes)), np.zeros((0, cells * genes)), [])
     while len(result.found_by_round) < rounds and not result.is_complete:
         # Near the genes' usual sizes, and now and then far from them; some with all cells alike.

@@ -1,11 +1,14 @@
 """Simulated measurements of a system."""
 
+import math
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from bfgrn import keys
 from bfgrn.data.matrices import is_far
+from bfgrn.data.memory import require_rows
 from bfgrn.data.times import clock_zero
 from bfgrn.dynamics.solver import solve
 from bfgrn.dynamics.stepping import march_noisily
@@ -23,8 +26,8 @@ def simulate(
 
     `parameters` [N, 1, P] gives each series values of its own, in place of the system's.
     """
+    _check(system, settings)
     random, times = np.random.default_rng(seed), _times(settings)
-    _check(system, settings, len(times))
     system = system.replace(dosed=tuple(settings.knockout)) if settings.knockout else system
     truth = {keys.TRUE_PARAMETERS: dict(system.parameters)} if parameters is None else {}
     parameters = system.values() if parameters is None else parameters
@@ -63,12 +66,24 @@ def starts_exactly(settings: SimulationSettings) -> bool:
     return not settings.snapshot_cells if settings.exact_start is None else settings.exact_start
 
 
-def _check(system: System, settings: SimulationSettings, times: int) -> None:
-    size = settings.series * (settings.snapshot_cells or 1) * times * system.cells * len(system.genes)
-    if size > MOST_VALUES:
+def check_size(system: System, rows: int, keys: str) -> None:
+    """Stop at a simulation of more `rows` than there is room for. The settings `keys` would lower them."""
+    if (size := rows * len(system.genes)) > MOST_VALUES:
         raise BfgrnError(
-            f"This simulation has {size:,} values, and the limit is {MOST_VALUES:,}. Use fewer series."
+            f"This simulation has {size:,} values, and the limit is {MOST_VALUES:,}. Lower {keys}."
         )
+    require_rows(rows, len(system.genes), "A simulation", keys)
+
+
+def _check(system: System, settings: SimulationSettings) -> None:
+    times = 2 if settings.end_points_only else len(settings.times or range(settings.points))
+    factors = {
+        "simulation.series": settings.series,
+        "simulation.times" if settings.times else "simulation.points": times,
+        "simulation.snapshot_cells": settings.snapshot_cells or 1,
+        "tissue.cells": system.cells,
+    }
+    check_size(system, math.prod(factors.values()), " or ".join(key for key in factors if factors[key] > 1))
     if settings.snapshot_cells and system.cells > 1:
         raise BfgrnError(
             f"The system is a tissue of {system.cells} cells, but snapshots are of single cells. Set tissue.cells=1."
@@ -88,11 +103,9 @@ def _states(
     inputs: np.ndarray,
     random: np.random.Generator,
 ) -> np.ndarray:
-    """[N, T, C, G], from new initial states. Those hold at t = 0, which need not be measured."""
-    start, given = (
-        initial_states(system, settings, parameters, inputs, random),
-        np.array(settings.times or [0.0]),
-    )
+    """[N, T, C, G], from new initial states. Those hold at the clock's zero, which need not be measured."""
+    start = initial_states(system, settings, parameters, inputs, random)
+    given = np.array(settings.times or [0.0])
     problem = system, np.r_[min([clock_zero(given), *given]), times], start, parameters, inputs
     if settings.intrinsic_noise:
         return march_noisily(*problem, settings.intrinsic_noise, random)[:, 1:]
@@ -136,7 +149,7 @@ def initial_states(
 def solve_precisely(
     system: System, times: np.ndarray, start: np.ndarray, parameters: np.ndarray, inputs: np.ndarray
 ) -> np.ndarray:
-    """`solve` where the genes' sizes are not known beforehand: it is repeated if one proves tiny, or mostly an offset."""
+    """`solve` for genes of unknown sizes: it is repeated if one proves tiny, or mostly an offset."""
     states = solve(system, times, start, parameters, inputs, tolerance=1e-10)
     size = np.abs(states).max(axis=(0, 1, 2))
     width = np.ptp(states, axis=(0, 1, 2))

@@ -11,8 +11,7 @@ import numpy as np
 from bfgrn.data.rows import read_rows
 from bfgrn.messages import BfgrnError
 from bfgrn.settings import TissueSettings
-
-MOST_CELLS = 2500
+from bfgrn.settings.sections import MOST_CELLS
 
 
 @dataclass(frozen=True)
@@ -83,4 +82,7 @@ def _read_edges(path: Path) -> list[tuple[int, int]]:
 
 def _check_size(cells: int) -> None:
     if cells > MOST_CELLS:
-        raise BfgrnError(f"The tissue has {cells} cells, and the limit is {MOST_CELLS}. Use a smaller one.")
+        raise BfgrnError(
+            f"The tissue has {cells:,} cells, and the limit is {MOST_CELLS:,}. "
+            "Lower tissue.cells or tissue.shape."
+        )

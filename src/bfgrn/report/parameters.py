@@ -44,9 +44,11 @@ def describe_parameters(
     spoken = _doubtful_first(table, MOST_SENTENCES)
     for index, row in zip(spoken, table.iloc[spoken].itertuples(), strict=True):
         if row.identified:
-            alone = "" if own is None else f"; PINN alone {own[index]:.5g}"
+            # The interval of a parameter with an offset shows only in further digits.
+            form = ".13g" if 0 < row.high - row.low < 1e-7 * abs(row.estimate) else ".5g"
+            alone = "" if own is None else f"; PINN alone {own[index]:{form}}"
             verdict.append(
-                f"{row.name} = {row.estimate:.5g} (95% interval {row.low:.5g} to {row.high:.5g}{alone})."
+                f"{row.name} = {row.estimate:{form}} (95% interval {row.low:{form}} to {row.high:{form}}{alone})."
             )
         else:
             verdict.append(f"{row.name} is not identified: {reasons[row.name]}.")

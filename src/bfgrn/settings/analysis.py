@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from bfgrn.settings.base import Count, NonNegative, Positive, Section
+from bfgrn.settings.base import Count, NonNegative, Positive, Section, Starts
 
 
 @dataclass(kw_only=True)
 class SteadyStates(Section):
     name: str = "steady_states"
-    starts: Count = 512  # in each round of the search
+    starts: Starts = 512  # in each round of the search
 
 
 @dataclass(kw_only=True)
@@ -16,7 +16,7 @@ class Bifurcation(Section):
     name: str = "bifurcation"
     parameter: str | None = None  # or `cells`, for the size of the tissue
     range: tuple[float, float] | None = None  # by default from half its value to half as much again
-    starts: Count = 256
+    starts: Starts = 256
 
 
 @dataclass(kw_only=True)

@@ -3,9 +3,16 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
-from annotated_types import Ge, Gt, Lt
+from annotated_types import Ge, Gt, Le, Lt
 
-Count = Annotated[int, Ge(1)]
+# Limits that only a slip reaches. What several sizes take together is checked where they meet.
+MOST = 100_000_000
+LONGEST_LIST = 5_000_000
+
+Count = Annotated[int, Ge(1), Le(MOST)]
+Width = Annotated[int, Ge(1), Le(100_000)]
+Depth = Annotated[int, Ge(1), Le(1000)]
+Starts = Annotated[int, Ge(1), Le(1_000_000)]
 Positive = Annotated[float, Gt(0)]
 NonNegative = Annotated[float, Ge(0)]
 Fraction = Annotated[float, Ge(0), Lt(1)]

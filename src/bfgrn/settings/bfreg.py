@@ -3,20 +3,26 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
-from annotated_types import Ge
+from annotated_types import Ge, Le
 
-from bfgrn.settings.base import Count, Fraction, ModelSettings, NonNegative, Positive
+from bfgrn.settings.base import (
+    Count,
+    Fraction,
+    ModelSettings,
+    NonNegative,
+    Positive,
+    Width,
+)
 
 Level = Literal["gene", "protein", "pathway"]
-Size = Annotated[int, Ge(0)]
 
 
 @dataclass(kw_only=True)
 class NetworkSettings(ModelSettings):
     """The head and the training, for BFReg-NN and the networks it is compared with."""
 
-    width: Count = 4
-    head: Count = 64
+    width: Width = 4
+    head: Width = 64
     dropout: Fraction = 0.2
     batch_size: Count = 64
     epoch_size: Count = 8192  # the most cells in an epoch
@@ -33,10 +39,10 @@ class BFRegSettings(NetworkSettings):
     name: str = "bfreg"
     levels: list[Level] | None = None  # None: those that the prior has
     edges: Literal["basic", "enhanced"] = "enhanced"
-    hops: Size = 1
+    hops: Annotated[int, Ge(0), Le(1000)] = 1
     hierarchy: bool = True
     alpha: Fraction = 5e-3
-    rank: Size = 16
+    rank: Annotated[int, Ge(0), Le(100_000)] = 16
     gene_specific: bool = True
     genes_to_head: bool = True
 

@@ -6,6 +6,7 @@ import os
 import pkgutil
 from collections.abc import Mapping
 from functools import cache
+from operator import length_hint
 from typing import Any, TypeVar, cast
 
 from pydantic import TypeAdapter, ValidationError
@@ -13,7 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from bfgrn.messages import BfgrnError, suggest
 from bfgrn.settings import tasks
 from bfgrn.settings.analysis import ANALYSES
-from bfgrn.settings.base import Section, TaskSpec
+from bfgrn.settings.base import LONGEST_LIST, Section, TaskSpec
 from bfgrn.settings.sections import Settings
 
 S = TypeVar("S", bound=Section)
@@ -29,13 +30,17 @@ def task_spec(name: str) -> TaskSpec:
     return importlib.import_module(f"{tasks.__name__}.{name}").SPEC
 
 
-def resolve(values: Mapping[str, Any]) -> Settings:
-    """Fill in defaults and check every key. A group such as `model` may be given by name alone."""
+def resolve(values: Mapping[str, Any], stored: bool = False) -> Settings:
+    """Fill in defaults and check every key. A group such as `model` may be given by name alone.
+
+    In the settings of a `stored` model, a size over its limit meant "no limit", and is lowered to it.
+    """
+    _refuse_long_lists(values)
     given = plain(values)
     task, model, analysis, logger = (
         _named(given.pop(key, None)) for key in ("task", "model", "analysis", "logger")
     )
-    settings = override(Settings(), given | {"logger": logger})
+    settings = override(Settings(), given | {"logger": logger}, stored=stored)
     data = values.get("data", {})
     settings.given_data = changed(data) if isinstance(data, Section) else plain(data)
     if analysis:
@@ -49,13 +54,13 @@ def resolve(values: Mapping[str, Any]) -> Settings:
     name = model.get("name", spec.models[0].name)
     if name not in models:
         raise BfgrnError(f"task={spec.task.name} has no model '{name}'. {suggest(name, models)}")
-    settings.task = override(spec.task, task, "task.")
-    settings.model = override(models[name], model, "model.")
+    settings.task = override(spec.task, task, "task.", stored)
+    settings.model = override(models[name], model, "model.", stored)
     settings.trainer.max_epochs = settings.trainer.max_epochs or settings.model.epochs
     return settings
 
 
-def override(defaults: S, values: Mapping[str, Any], prefix: str = "") -> S:
+def override(defaults: S, values: Mapping[str, Any], prefix: str = "", stored: bool = False) -> S:
     """A checked copy of `defaults` with `values` in place. `prefix` leads the key in messages."""
     current = {field.name: getattr(defaults, field.name) for field in dataclasses.fields(defaults)}
     for key, value in values.items():
@@ -63,13 +68,18 @@ def override(defaults: S, values: Mapping[str, Any], prefix: str = "") -> S:
             choices = [prefix + name for name in current]
             raise BfgrnError(f"There is no setting '{prefix}{key}'. {suggest(f'{prefix}{key}', choices)}")
         nested = isinstance(current[key], Section) and isinstance(value, Mapping)
-        current[key] = override(current[key], value, f"{prefix}{key}.") if nested else value
+        current[key] = override(current[key], value, f"{prefix}{key}.", stored) if nested else value
     try:
         return _adapter(cast(type, type(defaults))).validate_python(current)
     except ValidationError as error:
         first = error.errors()[0]
         key = str(first["loc"][0])
         expected = first["msg"].replace("Input should", "it should")
+        if first["type"] == "less_than_equal":
+            limit = first["ctx"]["le"]
+            if stored and isinstance(current[key], int):
+                return override(defaults, {**values, key: limit}, prefix, stored)
+            expected = f"the limit is {limit:,}"
         raise BfgrnError(f"{prefix}{key}={current[key]!r} is not valid: {expected}.") from None
 
 
@@ -90,6 +100,15 @@ def changed(section: Section) -> dict[str, Any]:
     """The keys of a section that differ from their defaults."""
     defaults = plain(type(section)())
     return {key: value for key, value in plain(section).items() if value != defaults[key]}
+
+
+def _refuse_long_lists(values: Mapping[str, Any], prefix: str = "") -> None:
+    """Before a `range` or an array is made a list."""
+    for key, value in values.items():
+        if isinstance(value, Mapping | Section):
+            _refuse_long_lists(vars(value) if isinstance(value, Section) else value, f"{prefix}{key}.")
+        elif (length := length_hint(value) if getattr(value, "ndim", 1) else 0) > LONGEST_LIST:
+            raise BfgrnError(f"{prefix}{key} has {length:,} entries, and the limit is {LONGEST_LIST:,}.")
 
 
 def _named(value: Any) -> dict[str, Any]:

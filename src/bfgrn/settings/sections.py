@@ -1,11 +1,23 @@
 """The settings that all tasks share. docs/settings.md describes each key."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from annotated_types import Ge, Lt
+from annotated_types import Ge, Le, Lt
+from pydantic import BeforeValidator
 
-from bfgrn.settings.base import Count, Fraction, NonNegative, Positive, Section
+from bfgrn.settings.base import MOST, Count, Fraction, NonNegative, Positive, Section
+
+MOST_CELLS = 2500  # of a tissue
+
+
+def _spelt_out(size: Any) -> Any:
+    """A system file's values come as text, and "1e3" is no integer until it is a float."""
+    return float(size) if isinstance(size, str) and re.fullmatch(r"[\d.]+[eE]\+?\d+", size) else size
+
+
+TissueSize = Annotated[int, Ge(1), Le(MOST_CELLS), BeforeValidator(_spelt_out)]
 
 
 @dataclass(kw_only=True)
@@ -24,7 +36,7 @@ class DataSettings(Section):
     group_key: str | None = None
     split_key: str | None = None
     holdout_times: list[float | str] | None = None
-    genes: Count | list[str] | str | None = None
+    genes: Annotated[int, Ge(1)] | list[str] | str | None = None
     ignore: list[str] | str | None = None
     layer: str = "X"
     gene_key: str = "var_names"
@@ -56,9 +68,9 @@ class PriorSettings(Section):
 class TissueSettings(Section):
     """Which cells communicate. A key given here replaces the system file's."""
 
-    cells: Count | None = None
+    cells: TissueSize | None = None
     layout: Literal["complete", "grid", "line", "ring"] | None = None
-    shape: tuple[Count, Count] | None = None
+    shape: tuple[TissueSize, TissueSize] | None = None
     edges: list[tuple[int, int]] | str | None = None
 
 
@@ -68,7 +80,7 @@ class SimulationSettings(Section):
 
     series: Count = 1
     end: Positive = 50.0
-    points: Annotated[int, Ge(2)] = 25
+    points: Annotated[int, Ge(2), Le(MOST)] = 25
     times: list[float] | None = None
     end_points_only: bool = False
     initial_range: tuple[float, float] = (0.0, 1.0)
@@ -89,8 +101,8 @@ class TrainerSettings(Section):
 
     max_epochs: Count | None = None
     accelerator: Literal["cpu", "gpu", "cuda", "auto"] = "cpu"
-    devices: Count | Literal["auto"] = 1  # on each node
-    num_nodes: Count = 1
+    devices: Annotated[int, Ge(1), Le(512)] | Literal["auto"] = 1  # on each node
+    num_nodes: Annotated[int, Ge(1), Le(100_000)] = 1
     precision: Literal[32, "bf16-mixed"] = 32
     progress_bar: bool = True
 

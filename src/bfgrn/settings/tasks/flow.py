@@ -3,9 +3,16 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
-from annotated_types import Le
+from annotated_types import Ge, Le
 
-from bfgrn.settings.base import Count, Fraction, NonNegative, TaskSettings, TaskSpec
+from bfgrn.settings.base import (
+    Count,
+    Fraction,
+    NonNegative,
+    TaskSettings,
+    TaskSpec,
+    Width,
+)
 from bfgrn.settings.bfreg import PAPER, BFRegSettings, NetworkSettings
 
 
@@ -22,7 +29,7 @@ class FlowNetwork(NetworkSettings):
     learn_clock: bool = True
     keep_spread: Annotated[NonNegative, Le(1)] = 0.6  # of the variance that straight paths would lose
     noise: NonNegative | None = None  # None: from the distance between neighbouring cells
-    solver_steps: Count = 4  # of RK4, between two snapshots
+    solver_steps: Annotated[int, Ge(1), Le(100_000)] = 4  # of RK4, between two snapshots
     batch_size: Count = 128
     epoch_size: Count = 4096
     dropout: Fraction = 0.0
@@ -32,7 +39,7 @@ class FlowNetwork(NetworkSettings):
 @dataclass(kw_only=True)
 class BFRegFlow(FlowNetwork, BFRegSettings):
     name: str = "bfreg"
-    head: Count = 16
+    head: Width = 16
     piecewise: bool = False  # each level acts for its share of the time, not all at once
 
 

@@ -3,9 +3,19 @@
 from dataclasses import dataclass, field
 from typing import Annotated, ClassVar
 
-from annotated_types import Ge
+from annotated_types import Ge, Le
 
-from bfgrn.settings.base import Count, Fraction, ModelSettings, Positive, TaskSettings, TaskSpec
+from bfgrn.settings.base import (
+    MOST,
+    Count,
+    Depth,
+    Fraction,
+    ModelSettings,
+    Positive,
+    TaskSettings,
+    TaskSpec,
+    Width,
+)
 
 
 @dataclass(kw_only=True)
@@ -13,14 +23,14 @@ class Regress(TaskSettings):
     name: str = "regress"
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # the parameters to learn
     test_ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # by default the same
-    simulations: Annotated[int, Ge(50)] = 1000
+    simulations: Annotated[int, Ge(50), Le(MOST)] = 1000
 
 
 @dataclass(kw_only=True)
 class FeedForward(ModelSettings):
     name: str = "paper"
-    width: Count = 32
-    depth: Count = 4
+    width: Width = 32
+    depth: Depth = 4
     dropout: Fraction = 0.2
     learning_rate: Positive = 3e-3
     batch_size: Count = 125

@@ -3,23 +3,34 @@
 from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
-from annotated_types import Ge
+from annotated_types import Ge, Le
 
-from bfgrn.settings.base import Count, ModelSettings, NonNegative, Positive, TaskSettings, TaskSpec
+from bfgrn.settings.base import (
+    MOST,
+    Count,
+    Depth,
+    ModelSettings,
+    NonNegative,
+    Positive,
+    Starts,
+    TaskSettings,
+    TaskSpec,
+    Width,
+)
 
 
 @dataclass(kw_only=True)
 class Snapshot(TaskSettings):
     name: str = "snapshot"
     intrinsic_noise: bool = False
-    particles: Annotated[int, Ge(64)] = 1024
+    particles: Annotated[int, Ge(64), Le(MOST)] = 1024
     predicted_cells: Count = 1000
 
 
 @dataclass(kw_only=True)
 class Characteristics(ModelSettings):
     name: str = "characteristics"
-    starts: Count = 8
+    starts: Starts = 8
     steps: Count = 30  # the most Levenberg-Marquardt iterations in an epoch
     epochs: ClassVar[int] = 8
 
@@ -27,9 +38,9 @@ class Characteristics(ModelSettings):
 @dataclass(kw_only=True)
 class PaperDensity(ModelSettings):
     name: str = "paper"
-    width: Count = 32
-    depth: Count = 3
-    bins: Annotated[int, Ge(2)] = 10
+    width: Width = 32
+    depth: Depth = 3
+    bins: Annotated[int, Ge(2), Le(MOST)] = 10
     box: tuple[float, float] | None = None  # the range of every gene; by default that of the data
     # Of the PDE, initial, data and normalisation losses.
     weights: tuple[NonNegative, NonNegative, NonNegative, NonNegative] = (1, 1, 1000, 1)

@@ -3,7 +3,17 @@
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from bfgrn.settings.base import Count, ModelSettings, NonNegative, Positive, TaskSettings, TaskSpec
+from bfgrn.settings.base import (
+    Count,
+    Depth,
+    ModelSettings,
+    NonNegative,
+    Positive,
+    Starts,
+    TaskSettings,
+    TaskSpec,
+    Width,
+)
 
 
 @dataclass(kw_only=True)
@@ -16,7 +26,7 @@ class Trajectory(TaskSettings):
 @dataclass(kw_only=True)
 class GaussNewtonPinn(ModelSettings):
     name: str = "gauss_newton"
-    starts: Count = 8
+    starts: Starts = 8
     steps: Count = 30  # the most Levenberg-Marquardt iterations in an epoch
     tolerance: Positive = 1e-3  # windows are split until the network is this close to solving the ODE
     max_windows: Count = 128
@@ -26,8 +36,8 @@ class GaussNewtonPinn(ModelSettings):
 @dataclass(kw_only=True)
 class PaperPinn(ModelSettings):
     name: str = "paper"
-    width: Count = 40
-    depth: Count = 4
+    width: Width = 40
+    depth: Depth = 4
     collocation_points: Count = 400
     learning_rate: Positive = 5e-3
     ode_weight: NonNegative = 1.0

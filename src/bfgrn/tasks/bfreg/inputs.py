@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import psutil
 from anndata import AnnData
 
 from bfgrn.data.cells import Cells, model_matrix
@@ -18,6 +17,7 @@ from bfgrn.data.matrices import (
     nonzero_counts,
     take_columns,
 )
+from bfgrn.data.memory import require_memory
 from bfgrn.data.priors import Prior, read_prior
 from bfgrn.data.rescaling import Rescaling
 from bfgrn.data.splits import split_rows
@@ -163,10 +163,8 @@ def _note_memory(cells: Cells, model: NetworkSettings) -> None:
     weights = 6 * 4 * 2 * genes * model.width * model.head  # with gradients, Adam's moments and the best
     batch, hops = min(model.batch_size, model.epoch_size), getattr(model, "hops", 1)
     step = 300 * (model.width + 1) * genes * batch * hops
-    needed, available = (data + weights + step) / 2**30 + 0.7, psutil.virtual_memory().total / 2**30
-    if needed > available:
-        raise BfgrnError(
-            f"Training needs about {needed:,.0f} GB of memory, and this machine has {available:,.0f} GB. "
-            "Lower data.genes, model.batch_size, model.width or model.head."
-        )
+    weights += 6 * 4 * hops * (model.width**2 + 2 * genes * getattr(model, "rank", 0))
+    needed = (data + weights + step) / 2**30 + 0.7
+    keys = "data.genes, model.batch_size, model.hops, model.rank, model.width or model.head"
+    require_memory(needed * 2**30, "Training", keys)
     note(f"Training on {genes:,} genes and {rows:,} rows needs about {needed:.1f} GB of memory.")

@@ -11,11 +11,13 @@ from anndata import AnnData
 
 from bfgrn.data.cells import Cells, at_most, dense_rows
 from bfgrn.data.matrices import Matrix, gap_count, gaps_per_gene, gene_moments
+from bfgrn.data.memory import require_memory
 from bfgrn.data.populations import FEWEST_CELLS
-from bfgrn.data.times import require_times
+from bfgrn.data.times import require_times, time_text
 from bfgrn.evaluation.transport import couple
 from bfgrn.messages import BfgrnError, listed, note, warn
 from bfgrn.settings import Settings, plain
+from bfgrn.settings.tasks.flow import FlowNetwork
 from bfgrn.tasks.bfreg.inputs import prepare_cells
 from bfgrn.tasks.flow.path import MeanPath
 from bfgrn.tasks.full_batch import FullBatch
@@ -50,6 +52,7 @@ class FlowData(FullBatch[Stages]):
 def prepare_flow(adata: AnnData, settings: Settings) -> tuple[FlowData, dict[str, Any]]:
     times, model = require_times(adata, settings.data), settings.model
     cells, blueprint = prepare_cells(adata, without_validation(settings))
+    _check_size(model, len(blueprint["genes"]))
     if len(cells.split.val):
         note("A flow trains for a fixed number of steps, so the validation rows are not used.")
     if gaps := gap_count(cells.values):
@@ -76,7 +79,7 @@ def prepare_flow(adata: AnnData, settings: Settings) -> tuple[FlowData, dict[str
         ends += pairwise(spans)
         under = f" under {name}" if settings.data.condition_key else ""
         note(
-            f"The flow{under} passes through the times {listed((f'{t:g}' for t in path.times), 20)}. Its clock "
+            f"The flow{under} passes through the times {listed(map(time_text, path.times), 20)}. Its clock "
             f"is the time since the first, to the power {path.exponent:.2f}."
         )
     steps = -(-model.epoch_size // model.batch_size)
@@ -109,6 +112,14 @@ def paired(stages: Stages, scale: np.ndarray, noise: float | None) -> Stages:
         moments=np.array(moments, dtype=np.float32),
         noise=float(np.mean(spacings)) if noise is None else noise,
     )
+
+
+def _check_size(model: FlowNetwork, genes: int) -> None:
+    """What `prepare_cells` does not count: the field's own layers, and batches drawn with replacement."""
+    weights = model.head * (model.head if model.name == "mlp" else model.width**2)
+    batch = model.batch_size if model.objective == "matching" else 0
+    size = 16.0 * weights + batch * (40.0 * (model.width + 1) * genes + 8 * model.head)
+    require_memory(size, "Training", "model.batch_size, model.width or model.head")
 
 
 def _spacing(cells: np.ndarray) -> float:

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from bfgrn import keys
 from bfgrn.data.cells import dense_rows, in_batches
 from bfgrn.data.matrices import Matrix
-from bfgrn.data.times import require_times
+from bfgrn.data.memory import require_rows
+from bfgrn.data.times import require_times, time_text
 from bfgrn.evaluation.transport import wasserstein_loss
 from bfgrn.messages import listed, warn
 from bfgrn.nn import flow_fields as fields
@@ -167,6 +168,8 @@ class FlowTask(BFRegTask):
     def apply_to(self, adata: AnnData | None, settings: Settings) -> Result:
         adata = self.require_data(adata)
         starts, wanted = require_times(adata, settings.data), wanted_times(settings)
+        if wanted is not None:
+            require_rows(adata.n_obs * len(wanted), len(self.genes), "A prediction", "the number of times")
         values = query_values(adata, self.blueprint)
         conditions = condition_numbers(adata, list(self.blueprint["paths"]), settings)
         parts, outside = [], set()
@@ -181,10 +184,10 @@ class FlowTask(BFRegTask):
         rows, times, moved = map(np.concatenate, zip(*parts, strict=True))
         order = np.lexsort([times, rows])
         predictions = self._predictions(adata, values, settings, rows[order], times[order], moved[order])
-        reached = listed(f"{time:g}" for time in np.unique(times))
+        reached = listed(map(time_text, np.unique(times)))
         verdict = [f"Moved {len(set(rows)):,} cells to the times {reached}."]
         if outside:
-            late = listed(f"{time:g}" for time in sorted(outside))
+            late = listed(map(time_text, sorted(outside)))
             warn(
                 f"These times lie outside the training snapshots: {late}. There the mean only goes straight on."
             )

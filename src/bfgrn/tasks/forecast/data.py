@@ -9,7 +9,8 @@ from anndata import AnnData
 
 from bfgrn import keys
 from bfgrn.data.cells import Cells
-from bfgrn.data.times import held_out_rows, is_at, require_times
+from bfgrn.data.memory import require_memory
+from bfgrn.data.times import held_out_rows, is_at, require_times, time_text
 from bfgrn.evaluation.classification import require_trees
 from bfgrn.messages import BfgrnError, listed, note, warn
 from bfgrn.settings import Settings
@@ -39,12 +40,13 @@ class Starts:
             on_time = is_at(series.times[:, 0], origin, SAME_KNOT * blueprint["knots"][0])
             if not on_time.any():
                 raise BfgrnError(
-                    f"The model forecasts from time {origin:g}, but the series start at "
-                    f"{listed(f'{t:g}' for t in np.unique(series.times[:, 0]))}. Give their rows at that time."
+                    f"The model forecasts from time {time_text(origin)}, but the series start at "
+                    f"{listed(map(time_text, np.unique(series.times[:, 0])))}. Give their rows at that time."
                 )
             if not on_time.all():
                 warn(
-                    f"{(~on_time).sum():,} series do not start at time {origin:g} like the others, and are left out."
+                    f"{(~on_time).sum():,} series do not start at time {time_text(origin)} like the others, "
+                    "and are left out."
                 )
         is_measured = ~np.isnan(series.values[:, 0]).all(1)
         if not is_measured.all():
@@ -117,7 +119,7 @@ def prepare_forecast(adata: AnnData, settings: Settings) -> tuple[ForecastData, 
         )
     if held_out_rows(adata, settings.data)[times.argmin()]:
         raise BfgrnError(
-            f"data.holdout_times has {times.min():g}, which forecasts start from. Hold out later times."
+            f"data.holdout_times has {time_text(times.min())}, which forecasts start from. Hold out later times."
         )
     cells, blueprint = prepare_cells(
         adata, settings if model.early_stopping else without_validation(settings), unit=units[0]
@@ -133,6 +135,8 @@ def prepare_forecast(adata: AnnData, settings: Settings) -> tuple[ForecastData, 
             f"model.decoder=gene reads BFReg-NN's gene states, which model={model.name} lacks. Use mlp."
         )
     decoder = model.decoder if model.decoder != "auto" else "gene" if has_states and not is_ample else "gru"
+    if decoder == "gru":
+        require_memory(6 * 4 * 3.0 * model.head**2, "Training", "model.head")
     note(
         f"Forecasts are learned from {len(data.problem.train.series):,} series, for the times "
         f"{listed((f'{t:g}' for t in blueprint['knots']), 16)} after the start, with model.decoder={decoder}."

@@ -7,8 +7,9 @@ import pandas as pd
 from anndata import AnnData
 
 from bfgrn import keys
+from bfgrn.data.memory import require_rows
 from bfgrn.data.tables import find_column
-from bfgrn.data.times import require_times
+from bfgrn.data.times import require_times, time_text
 from bfgrn.messages import BfgrnError, listed, note, warn
 from bfgrn.settings import Settings
 from bfgrn.tasks.bfreg.inputs import query_values
@@ -23,7 +24,7 @@ def read_query(
     """The series, their starts, and the times [series, any]: those asked for, or else those of training."""
     obs, origin, knots = adata.obs, blueprint["origin"], blueprint["knots"]
     if origin is not None and find_column(settings.data.time_column, obs.columns) is None:
-        note(f"The data has no times, so each row is taken as a start, at time {origin:g}.")
+        note(f"The data has no times, so each row is taken as a start, at time {time_text(origin)}.")
         obs[keys.TIME] = origin
     measured_at = require_times(adata, settings.data)
     if keys.SERIES not in obs and keys.CELL not in obs and np.ptp(measured_at) == 0:
@@ -34,11 +35,13 @@ def read_query(
         raise BfgrnError("No series has both a measured start and a condition that the model knows.")
 
     wanted, first = wanted_times(settings), series.times[:, :1]
+    count = len(knots if wanted is None else wanted)
+    require_rows(len(first) * count, len(blueprint["genes"]), "A prediction", "the number of times")
     times = first + knots if wanted is None else np.tile(wanted, (len(first), 1))
     elapsed = (times - first)[usable]
     if (outside := (elapsed < 0) | (elapsed > knots[-1] * (1 + SAME_KNOT))).any():
         raise BfgrnError(
-            f"times has {listed(f'{t:g}' for t in np.unique(times[usable][outside]))}, but the model "
+            f"times has {listed(map(time_text, np.unique(times[usable][outside])))}, but the model "
             f"forecasts from a series' start to {knots[-1]:g} after it. Ask for times in that range."
         )
     if 2 * np.median(np.bincount(series.group)[series.group]) <= blueprint["pooled"]:

@@ -6,10 +6,11 @@ import numpy as np
 from anndata import AnnData
 
 from bfgrn.data.matrices import gene_moments, is_constant, is_far
+from bfgrn.data.memory import require_network
 from bfgrn.data.times import clock_zero, is_at
 from bfgrn.data.tracks import Tracks
 from bfgrn.dynamics.kernels import Array
-from bfgrn.dynamics.simulation import simulate
+from bfgrn.dynamics.simulation import check_size, simulate
 from bfgrn.dynamics.system import System
 from bfgrn.messages import BfgrnError, listed, note
 from bfgrn.settings import Settings, override
@@ -46,8 +47,9 @@ class Layout:
             raise BfgrnError(f"The data lacks {listed(missing)}. {advice}")
         times, is_as_long = np.array(self.times), tracks.times.shape[1] == len(self.times)
         if not is_as_long or not is_at(tracks.times, times, 1e-3 * np.abs(times - clock_zero(times))).all():
+            digits = 12 if clock_zero(times) else 4
             raise BfgrnError(
-                f"Each series needs the times {listed((f'{t:.{12 if clock_zero(times) else 4}g}' for t in times), 30)}. {advice}"
+                f"Each series needs the times {listed((f'{t:.{digits}g}' for t in times), 30)}. {advice}"
             )
         columns = [tracks.columns.index(name) for name in self.columns]
         values = (tracks.values[..., columns] - self.origins).reshape(len(tracks.times), -1)
@@ -76,6 +78,9 @@ class RegressionData(FullBatch[Simulations]):
         tracks = tracks_of(adata, system, settings.data)
         self.layout = Layout.of(tracks)
         self.width = self.layout.features(tracks).shape[1]
+        task, model = settings.task, settings.model
+        check_size(system, task.simulations * system.cells * len(self.layout.times), "task.simulations")
+        require_network(model.width, model.depth, min(model.batch_size, task.simulations), "model.batch_size")
         self.low, self.high = np.array(list(ranges.values())).T
         spans = listed(f"{name} from {low:g} to {high:g}" for name, (low, high) in ranges.items())
         note(

@@ -6,6 +6,7 @@ import numpy as np
 from anndata import AnnData
 from scipy import stats
 
+from bfgrn.data.memory import require_memory, require_network
 from bfgrn.data.populations import Populations, Snapshot, gather_populations
 from bfgrn.data.times import clock_zero, require_times
 from bfgrn.dynamics.cloud import Cloud
@@ -20,6 +21,7 @@ from bfgrn.tasks.full_batch import FullBatch
 
 LEAST_SPREAD = -9.0  # in z: a spread or a noise level this far below its first guess counts as none
 MOST_SHAPE_CELLS = 4096
+MOST_GRID_GENES = 3  # for model=paper
 
 
 @dataclass
@@ -43,6 +45,7 @@ class SnapshotData(FullBatch[SnapshotProblem]):
         populations = gather_populations(adata, times, system.inputs, held_out(adata, settings.data))
         self.replicate_count = populations.replicate_count
         problem = _build_problem(system, populations, settings)
+        _check_size(problem.cloud, settings)
         columns = [system.spelled(populations.columns).index(name) for name in problem.cloud.outputs]
         for snapshot in populations.snapshots:
             snapshot.values = snapshot.values[:, columns]
@@ -117,6 +120,28 @@ def _build_problem(system: System, populations: Populations, settings: Settings)
         f"The initial population is {'shaped like the first snapshot' if len(shapes) else 'taken to be normal'}."
     )
     return SnapshotProblem(cloud, snapshots, is_fixed, shapes)
+
+
+def _check_size(cloud: Cloud, settings: Settings) -> None:
+    model, genes = settings.model, len(cloud.gene_scale)
+    # A particle has a state at each time, and the sines and cosines of at least 12 frequencies.
+    particle = 8.0 * (2 * len(cloud.times) * len(cloud.inputs) * genes + 48)
+    require_memory(particle * settings.task.particles, "The fit", "task.particles")
+    if model.name != "paper":
+        unknowns = len(cloud.space.size)
+        require_memory(
+            16.0 * model.starts * unknowns * (unknowns + 2 * len(cloud.times) * len(cloud.outputs)),
+            "The fit",
+            "model.starts",
+        )
+    elif genes <= MOST_GRID_GENES:
+        points = (
+            model.pde_points
+            + model.initial_points
+            + len(cloud.times) * (model.bins**genes + model.normalisation_points)
+        )
+        keys = "model.bins, model.pde_points, model.initial_points, model.normalisation_points"
+        require_network(model.width, model.depth, points, keys)
 
 
 def _check_exact_start(system: System, first: dict[str, np.ndarray]) -> None:

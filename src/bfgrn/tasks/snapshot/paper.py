@@ -14,10 +14,9 @@ from bfgrn.report.result import Result
 from bfgrn.settings import Settings
 from bfgrn.tasks.adam import AdamSteps
 from bfgrn.tasks.full_batch import as_tensors
-from bfgrn.tasks.snapshot.data import SnapshotData, SnapshotProblem
+from bfgrn.tasks.snapshot.data import MOST_GRID_GENES, SnapshotData, SnapshotProblem
 from bfgrn.tasks.snapshot.task import SnapshotTask
 
-MOST_GENES = 3
 USUAL_SIDE = (
     3.0  # of the paper's box; one over 100 times longer or shorter is taken in a unit that makes it so
 )
@@ -37,10 +36,11 @@ class PaperDensity(AdamSteps, SnapshotTask):
         cells = np.vstack([snapshot.values for snapshot in snapshots])
         is_plain = cloud.outputs == cloud.system.genes and np.isfinite(cells).all() and len(cloud.inputs) == 1
         is_from_start = snapshots[0].time == cloud.times[0]
-        if not is_plain or not is_from_start or self.genes > MOST_GENES or cloud.has_intrinsic_noise:
+        if not is_plain or not is_from_start or self.genes > MOST_GRID_GENES or cloud.has_intrinsic_noise:
             raise BfgrnError(
-                f"model=paper puts a grid over the genes, so it needs at most {MOST_GENES}, each measured in every "
-                "cell from the start, one condition and no intrinsic noise. The default model needs none of that."
+                f"model=paper puts a grid over the genes, so it needs at most {MOST_GRID_GENES}, each measured in "
+                "every cell from the start, one condition and no intrinsic noise. "
+                "The default model needs none of that."
             )
         self.z.data = torch.tensor(cloud.space.clip(cloud.space.centre)[: len(self.z)])
         low, high = np.quantile(cells, [0.001, 0.999], axis=0)

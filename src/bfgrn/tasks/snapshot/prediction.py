@@ -8,8 +8,9 @@ import pandas as pd
 from anndata import AnnData
 
 from bfgrn import keys
+from bfgrn.data.memory import require_rows
 from bfgrn.data.populations import conditions_of
-from bfgrn.data.times import parse_times, require_times
+from bfgrn.data.times import parse_times, require_times, time_text
 from bfgrn.data.writing import users_columns
 from bfgrn.dynamics.matching import check_columns, with_knockouts
 from bfgrn.dynamics.solver import solve
@@ -49,7 +50,7 @@ class FittedPopulation:
         """The noise-free values [T, n, names] at `times` of `cells` [n, G] that set out at `origin`."""
         if times.min() < origin:
             raise BfgrnError(
-                f"times has {times.min():g}, but the cells start at {origin:g}. Ask for later ones."
+                f"times has {time_text(times.min())}, but the cells start at {time_text(origin)}. Ask for later ones."
             )
         inputs = np.broadcast_to(self.inputs[condition], (len(cells), *self.inputs.shape[1:]))
         parameters = self.system.values()
@@ -74,6 +75,9 @@ def predict_cells(fitted: FittedPopulation, adata: AnnData | None, settings: Set
     if settings.times is None:
         raise BfgrnError("A snapshot model predicts cells at given times. Add times=[...].")
     times, random = np.unique(parse_times(settings.times)), np.random.default_rng(settings.seed)
+    count = len(fitted.start) * settings.task.predicted_cells if adata is None else adata.n_obs
+    keys_to_lower = "the number of times" + " or task.predicted_cells" * (adata is None)
+    require_rows(count * len(times), len(fitted.names), "A prediction", keys_to_lower)
     if adata is None:
         chosen = np.resize(random.permutation(fitted.start.shape[1]), settings.task.predicted_cells)
         cells = np.concatenate(fitted.start[:, chosen])

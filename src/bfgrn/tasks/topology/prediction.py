@@ -8,8 +8,9 @@ from anndata import AnnData
 
 from bfgrn import keys
 from bfgrn.data.genes import align, match_names
+from bfgrn.data.memory import require_rows
 from bfgrn.data.tables import find_column
-from bfgrn.data.times import parse_times
+from bfgrn.data.times import parse_times, time_text
 from bfgrn.data.writing import as_table, users_columns
 from bfgrn.dynamics.circuit import Circuit
 from bfgrn.dynamics.simulation import as_anndata
@@ -39,15 +40,18 @@ def predict_cells(circuit: Circuit, measured: list[str], adata: AnnData | None, 
         times = np.unique(parse_times(settings.times))
     if not len(times) or not (times >= origin).all():
         raise BfgrnError(
-            f"times={settings.times} needs one or more times, none before the start at {origin:g}."
+            f"times={settings.times} needs one or more times, none before the start at {time_text(origin)}."
         )
+    require_rows(len(start) * len(times), len(system.genes), "A prediction", "the number of times")
     states = solve(system, np.r_[origin, times], start, system.values(), inputs, circuit.scale, 1e-6)[:, 1:]
     rows = as_anndata(system, states, system.genes, times, inputs)
     figure = partial(draw_rows, rows)
     verdict = f"The circuit was solved from {len(start):,} of the first cells of training."
     if adata is not None:
         rows = AnnData(rows.X, _described(rows.obs, adata.obs, origin, settings), rows.var)
-        verdict = f"The circuit was solved from each of the {len(start):,} rows, from time {origin:g}."
+        verdict = (
+            f"The circuit was solved from each of the {len(start):,} rows, from time {time_text(origin)}."
+        )
     elif system.dosed:
         rows.obs["knockout"] = knockout_labels(system, inputs[rows.obs["series"], 0])
     return Result(
@@ -72,7 +76,7 @@ def _common_time(adata: AnnData) -> float:
     """When the rows were measured; 0 if they do not say."""
     times = adata.obs[keys.TIME].dropna().unique() if keys.TIME in adata.obs else []
     if len(times) > 1:
-        found = listed(f"{time:g}" for time in sorted(times))
+        found = listed(map(time_text, sorted(times)))
         raise BfgrnError(
             f"The rows to start from are at several times ({found}). Give those "
             "of one time, or drop the time column to count from each row."

@@ -5,7 +5,8 @@ import dataclasses
 import numpy as np
 from anndata import AnnData
 
-from bfgrn.data.times import require_times
+from bfgrn.data.memory import require_network
+from bfgrn.data.times import require_times, time_text
 from bfgrn.data.tracks import Tracks, gather_tracks
 from bfgrn.dynamics.course import Course, build_course
 from bfgrn.dynamics.matching import check_columns, held_out, transformed
@@ -29,6 +30,14 @@ class CourseData(FullBatch[Course]):
             system, dataclasses.replace(self.tracks, values=values), settings.data.exact_start
         )
         _check_fit_is_possible(course)
+        if (model := settings.model).name == "paper":
+            require_network(
+                model.width,
+                model.depth,
+                model.collocation_points,
+                "model.collocation_points",
+                len(course.times),
+            )
         self.given_noise = _given_noise(settings.task.noise, course.outputs)
         _describe(course)
         super().__init__(adata, course, settings.model.steps)
@@ -70,8 +79,8 @@ def _describe(course: Course) -> None:
     system = course.system
     cells = f" of {system.cells} cells" if system.cells > 1 else ""
     note(
-        f"{len(course.times)} series{cells}, from t = {course.times.min():g} to {course.times.max():g}, with "
-        f"{np.isfinite(course.values).sum()} measured values of {listed(course.outputs)}."
+        f"{len(course.times)} series{cells}, from t = {time_text(course.times.min())} to "
+        f"{time_text(course.times.max())}, with {np.isfinite(course.values).sum()} measured values of {listed(course.outputs)}."
     )
     if hidden := [gene for gene in system.genes if gene not in course.outputs]:
         note(f"Not measured directly: {listed(hidden)}.")

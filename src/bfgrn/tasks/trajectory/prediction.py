@@ -9,7 +9,8 @@ import pandas as pd
 from anndata import AnnData
 
 from bfgrn.data.matrices import names_may_repeat
-from bfgrn.data.times import parse_times
+from bfgrn.data.memory import require_rows
+from bfgrn.data.times import parse_times, time_text
 from bfgrn.data.tracks import Tracks
 from bfgrn.data.writing import as_table, users_columns
 from bfgrn.dynamics.course import Course, build_course
@@ -40,9 +41,16 @@ class FittedSeries:
         """One row per series, cell and time."""
         if times.min() < self.origins.max():
             raise BfgrnError(
-                f"times has {times.min():g}, but a series starts at {self.origins.max():g}. Ask for later ones."
+                f"times has {time_text(times.min())}, but a series starts at {time_text(self.origins.max())}. "
+                "Ask for later ones."
             )
         system, none = self.system, np.zeros(0)
+        require_rows(
+            len(self.origins) * system.cells * len(times),
+            len(system.genes),
+            "A prediction",
+            "the number of times",
+        )
         grid = np.column_stack([self.origins, np.tile(times, (len(self.origins), 1))])
         states = solve_each(system, grid, self.start, none, self.inputs, self.scale)[:, 1:]
         names = [*system.genes, *system.observables]
