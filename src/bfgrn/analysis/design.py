@@ -95,7 +95,9 @@ def _greedy_picks(roots: np.ndarray, known: np.ndarray, count: int) -> list[int]
         covariance = np.linalg.inv(known + _information(roots[picks]).sum(axis=0))
         # Woodbury's identity: a candidate costs an inverse of R × R, not of P × P.
         gain = roots @ covariance
-        fall = (gain * np.linalg.solve(np.eye(roots.shape[1]) + gain @ roots.mT, gain)).sum(axis=1)
+        fall = (gain * np.linalg.solve(np.eye(roots.shape[1]) + gain @ roots.swapaxes(-1, -2), gain)).sum(
+            axis=1
+        )
         scores = np.sqrt(np.abs(covariance.diagonal() - fall)).mean(axis=1)
         scores[picks] = np.inf
         picks.append(int(scores.argmin()))
@@ -103,7 +105,7 @@ def _greedy_picks(roots: np.ndarray, known: np.ndarray, count: int) -> list[int]
 
 
 def _information(roots: np.ndarray) -> np.ndarray:
-    return roots.mT @ roots
+    return roots.swapaxes(-1, -2) @ roots
 
 
 def _information_roots(circuit: Circuit, outputs: list[str], times: np.ndarray, noise: float) -> np.ndarray:

@@ -62,5 +62,5 @@ def state_table(circuit: Circuit, states: np.ndarray, stable: np.ndarray) -> pd.
         for cell in range(system.cells)
     ]
     names = [f"{name}_gene" if name in OWN_COLUMNS else name for name in names]
-    values = pd.DataFrame(states.mT.reshape(len(states), len(names)), columns=names)
+    values = pd.DataFrame(states.swapaxes(-1, -2).reshape(len(states), len(names)), columns=names)
     return pd.concat([pd.DataFrame({"stable": stable}), values], axis=1)

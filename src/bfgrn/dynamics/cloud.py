@@ -78,5 +78,5 @@ class Cloud:
 
     def clock(self, states: Array) -> Array:
         xp = namespace(states)  # filled in place, since a copy from the host would make a GPU wait
-        times = xp.stack([xp.full((), time, dtype=states.dtype, device=states.device) for time in self.times])
+        times = xp.stack([xp.full_like(states[(0,) * states.ndim], time) for time in self.times])
         return times.reshape(-1, 1, 1, 1, 1)

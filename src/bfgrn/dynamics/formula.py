@@ -37,9 +37,10 @@ class Linearisation:
 
     def push(self, directions: Array) -> Array:
         """The change in the values, [..., C, D, R], along D directions of the state, [..., C, D, G]."""
-        change = directions @ self.by_gene.mT
+        change = directions @ self.by_gene.swapaxes(-1, -2)
         if self.by_mean.shape[-1]:
-            change = change + _average(self.averaging, directions @ self.signal_by_gene.mT) @ self.by_mean.mT
+            signals = directions @ self.signal_by_gene.swapaxes(-1, -2)
+            change = change + _average(self.averaging, signals) @ self.by_mean.swapaxes(-1, -2)
         return change
 
     def by_state(self) -> Array:

@@ -67,7 +67,7 @@ def solve_with_sensitivities(
         linear = system.rates.linearise(time, current[:, :, 0], parameters, inputs)
         change = linear.push(current)
         change[:, :, 0] = linear.value
-        change[:, :, by_parameter] += (linear.by_parameter * parameter_change).mT
+        change[:, :, by_parameter] += (linear.by_parameter * parameter_change).swapaxes(-1, -2)
         return change.ravel()
 
     def own_jacobian(time: float, flat: np.ndarray) -> np.ndarray:

@@ -40,7 +40,7 @@ def march(
     force through the step, which is right to second order in the distribution.
     """
     xp, rates = namespace(start), system.rates
-    origin = xp.zeros((), dtype=start.dtype, device=start.device)
+    origin = xp.zeros_like(start[(0,) * start.ndim])
     states, state, done = [start], start, 0
     for (begin, end), count in zip(pairwise(times), steps, strict=True):
         h = (end - begin) / max(count, 1)
@@ -66,7 +66,7 @@ def fastest_rate(system: System, time: Array, states: Array, parameters: Array, 
         abs(system.rates.linearise(time, states, parameters, inputs).by_state()), posinf=0.0
     )
     # Two-step loops stand in for the eigenvalues: unlike a norm, they do not depend on the genes' units.
-    rates = xp.amax((jacobians * jacobians.mT).sum(-1), -1) ** 0.5
+    rates = xp.amax((jacobians * jacobians.swapaxes(-1, -2)).sum(-1), -1) ** 0.5
     return 1.5 * float(xp.quantile(rates.reshape(-1), 0.98))
 
 

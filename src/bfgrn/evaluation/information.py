@@ -53,7 +53,7 @@ def sensitivities(
     cells, genes = free_slots(course)
     own = np.zeros((*start.shape[:2], len(cells), start.shape[2]))
     own[:, cells, np.arange(len(cells)), genes] = course.is_free[:, cells, genes] * scale[genes]
-    directions = np.concatenate([(start_by_parameter * slopes).mT, own], axis=2)
+    directions = np.concatenate([(start_by_parameter * slopes).swapaxes(-1, -2), own], axis=2)
 
     states = np.empty((*course.times.shape, *start.shape[1:]))
     changes = np.empty((*course.times.shape, *directions.shape[1:]))
@@ -70,7 +70,7 @@ def sensitivities(
         )
     observed = course.observe.linearise(course.times[..., None], states, parameters, course.inputs[:, None])
     derivatives = observed.push(changes)
-    derivatives[..., : len(z), :] += (observed.by_parameter * slopes).mT
+    derivatives[..., : len(z), :] += (observed.by_parameter * slopes).swapaxes(-1, -2)
     return states, observed.value, derivatives
 
 
@@ -80,7 +80,7 @@ def linearise(course: Course, z: np.ndarray, guess: np.ndarray) -> Solution:
         rows = np.concatenate([derivatives, (predicted - course.values)[..., None, :]], axis=-2)
         rows = np.where(np.isnan(course.values)[..., None, :], 0, rows)
         rows = np.moveaxis(rows.reshape(len(rows), -1, *rows.shape[-2:]), -1, 1)  # [N, O, T·C, D + 1]
-        gram = rows.mT @ rows
+        gram = rows.swapaxes(-1, -2) @ rows
     if not np.isfinite(gram).all():
         raise SolverError("An observable or its derivative is not finite. Look for a division by zero in it.")
     return Solution(z, states[:, 0], states, predicted, gram)
@@ -123,6 +123,6 @@ class Covariance:
         """[N, D, D]: the covariance of the parameters and one series' initial values."""
         count = len(self.shared)
         spread = np.concatenate([np.tile(np.eye(count), (len(self.own), 1, 1)), -self.coupling], axis=1)
-        whole = spread @ self.shared @ spread.mT
+        whole = spread @ self.shared @ spread.swapaxes(-1, -2)
         whole[:, count:, count:] += self.own
         return whole

@@ -80,7 +80,8 @@ def _describe(course: Course) -> None:
     cells = f" of {system.cells} cells" if system.cells > 1 else ""
     note(
         f"{len(course.times)} series{cells}, from t = {time_text(course.times.min())} to "
-        f"{time_text(course.times.max())}, with {np.isfinite(course.values).sum()} measured values of {listed(course.outputs)}."
+        f"{time_text(course.times.max())}, with {np.isfinite(course.values).sum()} measured values "
+        f"of {listed(course.outputs)}."
     )
     if hidden := [gene for gene in system.genes if gene not in course.outputs]:
         note(f"Not measured directly: {listed(hidden)}.")
