@@ -164,7 +164,7 @@ def test_a_forest_is_scored_on_the_same_split():
         ({"model": {"levels": ["pathway"]}}, "needs prior.pathways"),
         ({"model": "gcn"}, "needs a network"),
         ({"prior": {"use": "shuffled"}}, "nothing to shuffle"),
-        ({"model": {"width": 10**9}}, "GB of memory"),
+        ({"model": {"width": 10**5, "head": 10**5}}, "GB of memory"),
     ],
 )
 def test_mistakes_are_named(settings, message):
