@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from bfgrn.data.memory import require_memory
 from bfgrn.dynamics.circuit import Circuit
 from bfgrn.dynamics.course import Course
 from bfgrn.dynamics.scales import ParameterSpace
@@ -27,6 +28,11 @@ def analyze(circuit: Circuit, settings: Settings) -> Result:
             "The system has nothing to infer, so there is nothing to design for. Add `infer: [a, b]`."
         )
     outputs = [*system.observables, *system.genes]
+    count = len(settings.simulation.times or range(settings.simulation.points))
+    size = (
+        24.0 * count * len(circuit.start[:AVERAGED_SERIES]) * system.cells * len(outputs) * (1 + len(names))
+    )
+    require_memory(size, f"A design over {count:,} times", "simulation.points")
     times = np.array(settings.simulation.times or np.linspace(*circuit.period, settings.simulation.points))
     times = np.unique(times[times > circuit.period[0]])
     if not len(times):
@@ -89,7 +95,9 @@ def _greedy_picks(roots: np.ndarray, known: np.ndarray, count: int) -> list[int]
         covariance = np.linalg.inv(known + _information(roots[picks]).sum(axis=0))
         # Woodbury's identity: a candidate costs an inverse of R × R, not of P × P.
         gain = roots @ covariance
-        fall = (gain * np.linalg.solve(np.eye(roots.shape[1]) + gain @ roots.mT, gain)).sum(axis=1)
+        fall = (gain * np.linalg.solve(np.eye(roots.shape[1]) + gain @ roots.swapaxes(-1, -2), gain)).sum(
+            axis=1
+        )
         scores = np.sqrt(np.abs(covariance.diagonal() - fall)).mean(axis=1)
         scores[picks] = np.inf
         picks.append(int(scores.argmin()))
@@ -97,7 +105,7 @@ def _greedy_picks(roots: np.ndarray, known: np.ndarray, count: int) -> list[int]
 
 
 def _information(roots: np.ndarray) -> np.ndarray:
-    return roots.mT @ roots
+    return roots.swapaxes(-1, -2) @ roots
 
 
 def _information_roots(circuit: Circuit, outputs: list[str], times: np.ndarray, noise: float) -> np.ndarray:
@@ -109,7 +117,7 @@ def _information_roots(circuit: Circuit, outputs: list[str], times: np.ndarray, 
     start, inputs = circuit.start[:AVERAGED_SERIES], circuit.inputs[:AVERAGED_SERIES]
     none, count = np.zeros(0), len(values)
     space = ParameterSpace(
-        values, np.ones(count, bool), np.full(count, -np.inf), np.full(count, np.inf), np.zeros(count)
+        values, np.ones(count, bool), np.full(count, -np.inf), np.full(count, np.inf), *np.zeros((2, count))
     )
     grid = np.tile(np.r_[circuit.period[0], times], (len(start), 1))
     is_written = np.isin(system.genes, list(system.initial)) & ~system.knocked_out(inputs)

@@ -14,6 +14,8 @@ from bfgrn.data.numbers import GROUPED, MISSING
 from bfgrn.messages import BfgrnError, listed, note, suggest, warn
 from bfgrn.settings import DataSettings
 
+EPOCH = 1e6  # a brief run of times beyond this is read off a calendar, and not counted from the start
+
 _SPELLINGS = {
     "seconds": "s sec secs second seconds",
     "minutes": "min mins minute minutes",
@@ -64,7 +66,10 @@ def describe_times(column: pd.Series) -> None:
         note(f"Times in '{column.name}': {listed((f'{label} = {t:g}' for t, label in pairs), 30)}.")
     elif pairs:
         count = len({t for t, _ in pairs})
-        note(f"Times in '{column.name}' run from {pairs[0][0]:g} to {pairs[-1][0]:g} ({count:,} distinct).")
+        note(
+            f"Times in '{column.name}' run from {time_text(pairs[0][0])} to {time_text(pairs[-1][0])} "
+            f"({count:,} distinct)."
+        )
     numbered = all(re.fullmatch(r"t[a-z]*[ _]?\d+", label.casefold()) for _, label in pairs)
     if numbered and len(pairs) > 2 and all(np.diff([t for t, _ in pairs]) == 1):
         warn("These time labels may only count the samples. If those are unevenly spaced, give real times.")
@@ -115,6 +120,22 @@ def check_unit(labels: Iterable[Any], unit: str) -> None:
         )
 
 
+def time_text(time: float) -> str:
+    """For a message; with all the digits that tell epoch seconds apart."""
+    return f"{time:.13g}" if abs(time) > EPOCH else f"{time:g}"
+
+
+def is_at(times: np.ndarray, time: float | np.ndarray, tolerance: float | np.ndarray) -> np.ndarray:
+    """Which `times` are `time`. The tolerance is a duration: a share of 1e9 epoch seconds would be a long one."""
+    return np.abs(times - time) <= tolerance + 4 * np.spacing(np.abs(time))
+
+
+def clock_zero(times: np.ndarray) -> float:
+    """The time at which an experiment starts: 0, but the first of `times` on a clock such as epoch seconds."""
+    first = float(np.min(times))
+    return first if first > max(EPOCH, 100 * np.ptp(times)) else 0.0
+
+
 def held_out_rows(adata: AnnData, settings: DataSettings) -> np.ndarray:
     """Which rows lie at one of `data.holdout_times`."""
     held = np.zeros(adata.n_obs, dtype=bool)
@@ -123,9 +144,9 @@ def held_out_rows(adata: AnnData, settings: DataSettings) -> np.ndarray:
     times = require_times(adata, settings)
     for wanted in settings.holdout_times:
         check_unit([wanted], time_unit(adata, settings))
-        here = np.isclose(times, _parse(str(wanted))[0], rtol=1e-9, atol=0)
+        here = is_at(times, _parse(str(wanted))[0], 1e-9 * np.ptp(times))
         if not here.any():
-            known = listed((f"{t:g}" for t in np.unique(times)), 20)
+            known = listed(map(time_text, np.unique(times)), 20)
             raise BfgrnError(f"data.holdout_times has {wanted}, but the times are {known}.")
         held |= here
     if held.all():

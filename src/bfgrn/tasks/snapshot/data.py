@@ -6,11 +6,13 @@ import numpy as np
 from anndata import AnnData
 from scipy import stats
 
+from bfgrn.data.memory import require_memory, require_network
 from bfgrn.data.populations import Populations, Snapshot, gather_populations
-from bfgrn.data.times import require_times
+from bfgrn.data.times import clock_zero, require_times
 from bfgrn.dynamics.cloud import Cloud
 from bfgrn.dynamics.kernels import Array
 from bfgrn.dynamics.matching import check_columns, held_out, transformed, with_knockouts
+from bfgrn.dynamics.origins import with_origins
 from bfgrn.dynamics.scales import ParameterSpace, natural_scales
 from bfgrn.dynamics.system import System
 from bfgrn.messages import BfgrnError, listed, note
@@ -19,12 +21,13 @@ from bfgrn.tasks.full_batch import FullBatch
 
 LEAST_SPREAD = -9.0  # in z: a spread or a noise level this far below its first guess counts as none
 MOST_SHAPE_CELLS = 4096
+MOST_GRID_GENES = 3  # for model=paper
 
 
 @dataclass
 class SnapshotProblem:
     cloud: Cloud
-    snapshots: list[Snapshot]
+    snapshots: list[Snapshot]  # counted from the system's origins
     is_fixed: Array  # [D], unknowns that this problem does not have
     shapes: Array  # [n, G], standardised first cells, NaN for a gene that starts out normal
 
@@ -42,6 +45,7 @@ class SnapshotData(FullBatch[SnapshotProblem]):
         populations = gather_populations(adata, times, system.inputs, held_out(adata, settings.data))
         self.replicate_count = populations.replicate_count
         problem = _build_problem(system, populations, settings)
+        _check_size(problem.cloud, settings)
         columns = [system.spelled(populations.columns).index(name) for name in problem.cloud.outputs]
         for snapshot in populations.snapshots:
             snapshot.values = snapshot.values[:, columns]
@@ -65,6 +69,10 @@ def _build_problem(system: System, populations: Populations, settings: Settings)
     system, inputs = with_knockouts(system, populations.inputs[:, None], populations.knockouts)
     inputs, columns = inputs[:, 0], system.spelled(populations.columns)
     cells = dict(zip(columns, np.vstack([snapshot.values for snapshot in snapshots]).T, strict=True))
+    system = with_origins(system, cells, np.array(times))
+    for snapshot in populations.snapshots:
+        snapshot.values = snapshot.values - system.origins_of(columns)
+    cells = {name: values - system.origins.get(name, 0) for name, values in cells.items()}
     first = dict(zip(columns, np.vstack([s.values for s in snapshots if s.time == times[0]]).T, strict=True))
     is_exact = settings.data.exact_start
     if is_exact:
@@ -76,7 +84,7 @@ def _build_problem(system: System, populations: Populations, settings: Settings)
     sizes = {
         name: float(np.sqrt(np.nanmean(v**2))) or 1.0 for name, v in cells.items() if np.isfinite(v).any()
     }
-    if system.initial and not is_exact and times[0] > 0:
+    if system.initial and not is_exact and times[0] > clock_zero(np.array(times)):
         note("The system's `initial` values hold at t = 0, before the first snapshot.")
         times = [0.0, *times]
     scale, _, space = natural_scales(system, sizes, np.abs(inputs).max(axis=0), times[-1] - times[0])
@@ -114,6 +122,28 @@ def _build_problem(system: System, populations: Populations, settings: Settings)
     return SnapshotProblem(cloud, snapshots, is_fixed, shapes)
 
 
+def _check_size(cloud: Cloud, settings: Settings) -> None:
+    model, genes = settings.model, len(cloud.gene_scale)
+    # A particle has a state at each time, and the sines and cosines of at least 12 frequencies.
+    particle = 8.0 * (2 * len(cloud.times) * len(cloud.inputs) * genes + 48)
+    require_memory(particle * settings.task.particles, "The fit", "task.particles")
+    if model.name != "paper":
+        unknowns = len(cloud.space.size)
+        require_memory(
+            16.0 * model.starts * unknowns * (unknowns + 2 * len(cloud.times) * len(cloud.outputs)),
+            "The fit",
+            "model.starts",
+        )
+    elif genes <= MOST_GRID_GENES:
+        points = (
+            model.pde_points
+            + model.initial_points
+            + len(cloud.times) * (model.bins**genes + model.normalisation_points)
+        )
+        keys = "model.bins, model.pde_points, model.initial_points, model.normalisation_points"
+        require_network(model.width, model.depth, points, keys)
+
+
 def _check_exact_start(system: System, first: dict[str, np.ndarray]) -> None:
     if system.initial:
         raise BfgrnError("data.exact_start=true clashes with the system's `initial`. Leave one of them out.")
@@ -139,6 +169,7 @@ def _widened(
         low=np.r_[space.low, np.where(means > 0.5, 0, -np.inf), [LEAST_SPREAD] * count],
         high=np.r_[space.high, [np.inf] * genes, [6.0] * count],
         centre=np.r_[space.centre, means, np.zeros(count)],
+        origin=np.r_[space.origin, np.zeros(genes + count)],
     )
 
 
