@@ -160,6 +160,11 @@ def test_fits_of_equations(task, units, toggle):
     assert_same(estimate, units, task, toggle)
 
 
+@pytest.mark.parametrize("task", ["trajectory", "snapshot"])
+def test_fits_with_a_modest_offset(task, toggle):
+    assert_same(estimate, Units(offset=600.0), task, toggle, tolerance=1e-2)
+
+
 @cache
 def regress(units, toggle):
     system, truth = toggle(units)

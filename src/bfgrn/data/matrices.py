@@ -11,6 +11,7 @@ from scipy import sparse
 from bfgrn.data.streamed import Matrix, Streamed, row_blocks
 
 FAR = 1000.0  # spreads from zero; beyond this, single precision and sums of squares lose the spread
+ROUNDING = 1e-13  # the share of a value that arithmetic in double precision may have blurred
 
 
 @contextmanager
@@ -98,7 +99,8 @@ def is_far(level: np.ndarray, spread: np.ndarray) -> np.ndarray:
 
 def is_constant(mean: np.ndarray, variance: np.ndarray, dtype: DTypeLike = np.float64) -> np.ndarray:
     """Whether values with these moments differ by no more than the rounding of `dtype`."""
-    return np.sqrt(variance) <= 8 * float(np.finfo(np.result_type(dtype, np.float32)).eps) * np.abs(mean)
+    rounding = max(2 * float(np.finfo(np.result_type(dtype, np.float32)).eps), ROUNDING)
+    return np.sqrt(variance) <= rounding * np.abs(mean)
 
 
 def constant_genes(matrix: Matrix, rows: np.ndarray | None = None) -> np.ndarray:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from bfgrn.data.matrices import is_constant, is_far
 
@@ -19,9 +20,9 @@ class Rescaling:
     unit: np.ndarray  # [genes]
 
     @classmethod
-    def choose(cls, mean: np.ndarray, variance: np.ndarray) -> Self:
-        """From each gene's moments. Ordinary data is not changed."""
-        spread, varies = np.sqrt(variance), ~is_constant(mean, variance)
+    def choose(cls, mean: np.ndarray, variance: np.ndarray, dtype: DTypeLike = np.float64) -> Self:
+        """From the moments of genes stored as `dtype`. Ordinary data is not changed."""
+        spread, varies = np.sqrt(variance), ~is_constant(mean, variance, dtype)
         unit, typical = np.ones(len(mean)), 1.0
         if varies.any():
             groups = _by_unit(spread, np.flatnonzero(varies))

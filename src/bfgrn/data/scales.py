@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from bfgrn import keys
-from bfgrn.data.matrices import blocks, is_far, stored, sums, take_columns
+from bfgrn.data.matrices import blocks, stored, sums, take_columns
 from bfgrn.messages import BfgrnError
 
 FARTHEST_QUERY = 100  # times the size of a gene in a fit
@@ -103,9 +103,9 @@ def check_units(query: pd.DataFrame, sizes: pd.Series, fitted: np.ndarray) -> No
     The user's own equations take any kind of number, so this asks less than `Scale.clashes_with`.
     """
     values, advice = query.filter(sizes.index), "Give it in the units of training."
-    # A gene that is far from zero is sized by its spread, so it counts from where the fit has it.
+    # A gene with an offset is sized without it, so its distance from where the fit has it counts too.
     levels = pd.Series(fitted.reshape(-1, len(sizes)).mean(axis=0), sizes.index)
-    distances = (values - levels.where(is_far(levels, sizes), 0)[values.columns]).abs().median()
+    distances = np.minimum(values.abs().median(), (values - levels[values.columns]).abs().median())
     if len(large := values.columns[distances > FARTHEST_QUERY * sizes[values.columns]]):
         raise BfgrnError(
             f"The data is on another scale: {large[0]} is over {FARTHEST_QUERY} times its size in the fit. {advice}"

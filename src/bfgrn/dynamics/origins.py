@@ -9,10 +9,12 @@ import numpy as np
 import sympy
 from sympy import Expr, Symbol
 
-from bfgrn.data.matrices import FAR, is_constant, is_far
+from bfgrn.data.matrices import is_constant
 from bfgrn.data.times import clock_zero
 from bfgrn.dynamics.expressions import TIME, shifted
 from bfgrn.dynamics.system import System
+
+OFFSET = 50.0  # spreads from zero; from about here, sizes that include the offset mislead the search
 
 
 def with_origins(system: System, measured: Mapping[str, np.ndarray], times: np.ndarray) -> System:
@@ -63,11 +65,11 @@ def _is_offset(values: np.ndarray) -> bool:
     if not values.size:
         return False
     mean, spread = values.mean(), (values - values[0]).std()
-    return bool(is_far(mean, spread) and not is_constant(mean, spread**2))
+    return bool(abs(mean) > OFFSET * spread and not is_constant(mean, spread**2))
 
 
 def _is_near(origin: float, values: np.ndarray) -> bool:
-    return bool(origin and abs(origin - values.mean()) < 0.1 * FAR * values.std())
+    return bool(abs(origin - values.mean()) < min(2 * OFFSET * values.std(), 0.2 * abs(origin)))
 
 
 def _additions(expressions: Iterable[Expr]) -> list[Expr]:

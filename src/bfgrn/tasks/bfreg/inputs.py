@@ -93,7 +93,7 @@ def _training_values(
             return np.where((block := dense(block)) == 0, np.nan, block) if zeros_missing else block
 
         mean, variance = gene_moments(mapped(matrix, measured), rows)
-    if (rescaling := Rescaling.choose(mean, variance)).is_identity:
+    if (rescaling := Rescaling.choose(mean, variance, matrix.dtype)).is_identity:
         return values, rescaling, moments
     values = model_matrix(matrix, columns, zeros_missing, rescaling)
     return values, rescaling, gene_moments(values, rows)

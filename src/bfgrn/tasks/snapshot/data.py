@@ -134,12 +134,9 @@ def _check_size(cloud: Cloud, settings: Settings) -> None:
             "The fit",
             "model.starts",
         )
-    elif genes <= MOST_GRID_GENES:
-        points = (
-            model.pde_points
-            + model.initial_points
-            + len(cloud.times) * (model.bins**genes + model.normalisation_points)
-        )
+    else:
+        grids = model.bins ** min(genes, MOST_GRID_GENES) + model.normalisation_points
+        points = model.pde_points + model.initial_points + len(cloud.times) * grids
         keys = "model.bins, model.pde_points, model.initial_points, model.normalisation_points"
         require_network(model.width, model.depth, points, keys)
 

@@ -17,9 +17,8 @@ from bfgrn.tasks.full_batch import as_tensors
 from bfgrn.tasks.snapshot.data import MOST_GRID_GENES, SnapshotData, SnapshotProblem
 from bfgrn.tasks.snapshot.task import SnapshotTask
 
-USUAL_SIDE = (
-    3.0  # of the paper's box; one over 100 times longer or shorter is taken in a unit that makes it so
-)
+# Of the paper's box. A side over 100 times longer or shorter is measured in a unit that gives it this length.
+USUAL_SIDE = 3.0
 
 
 class PaperDensity(AdamSteps, SnapshotTask):
