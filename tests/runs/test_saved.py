@@ -45,3 +45,40 @@ def test_a_damaged_model_says_so(tmp_path, name, damage, cause):
     (folder / name).write_bytes(damage((folder / name).read_bytes()))
     with pytest.raises(BfgrnError, match=cause):
         bfgrn.load(folder)
+
+
+def edits(value, depth=3):
+    """Copies of a JSON value, each with one part dropped, shortened or replaced."""
+    if isinstance(value, dict) and depth:
+        for key, part in value.items():
+            yield {name: other for name, other in value.items() if name != key}
+            yield from (value | {key: edited} for edited in edits(part, depth - 1))
+    elif isinstance(value, list) and value:
+        yield value[:-1]
+    yield 10**9 if isinstance(value, int) else "edited"
+
+
+@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("v2*")), ids=lambda folder: folder.name)
+def test_every_edit_of_a_model_is_refused(folder, tmp_path):
+    copy = Path(shutil.copytree(folder, tmp_path / "model"))
+    description = json.loads((folder / "model.json").read_text())
+    for edited in [*edits(description), description | {"format_version": 1}]:
+        (copy / "model.json").write_text(json.dumps(edited))
+        with pytest.raises(BfgrnError, match=r"\A.*(edited|Upgrade).*\Z"):
+            bfgrn.load(copy)
+    (copy / "model.json").write_text(json.dumps(description, indent=4, sort_keys=True))
+    assert bfgrn.load(copy).verdict == description["verdict"]
+
+
+@pytest.mark.parametrize("name", ["v1_classify", "v1_trajectory"])
+@pytest.mark.filterwarnings("ignore")
+def test_no_edit_of_a_model_without_a_checksum_ends_in_a_traceback(name, tmp_path):
+    copy = Path(shutil.copytree(FIXTURES / name, tmp_path / "model"))
+    case, refused = json.loads((copy / "expected.json").read_text()), []
+    for edited in edits(json.loads((copy / "model.json").read_text())):
+        (copy / "model.json").write_text(json.dumps(edited))
+        try:
+            bfgrn.predict(copy, pd.DataFrame(case["query"]) if case["query"] else None, **case["settings"])
+        except BfgrnError as error:
+            refused.append(str(error))
+    assert len(refused) > 50 and not any("\n" in message for message in refused)

@@ -15,7 +15,7 @@ from bfgrn.data.files import existing, format_of
 from bfgrn.data.frames import table_to_anndata
 from bfgrn.data.genes import are_positions, check_names
 from bfgrn.data.headers import read_table
-from bfgrn.data.matrices import gene_moments, is_sparse, names_may_repeat, position, stored, sums
+from bfgrn.data.matrices import constant_genes, is_sparse, names_may_repeat, position, stored, sums
 from bfgrn.data.names import find_column, plain_name
 from bfgrn.data.orientation import with_genes_in_columns
 from bfgrn.data.roles import Roles, as_list, assign_roles, find_roles, key_names
@@ -157,8 +157,7 @@ def _check_values(adata: AnnData, name: str) -> None:
         + (", streamed from disk" if isinstance(adata.X, Streamed) else "")
         + (f"; {gaps:,} of {size:,} values were not measured." if gaps else ".")
     )
-    mean, variance = gene_moments(adata.X)
-    if adata.n_obs > 1 and (constant := variance <= 1e-14 * mean**2).any():
+    if adata.n_obs > 1 and (constant := constant_genes(adata.X)).any():
         note(f"Constant or empty genes ({constant.sum():,}): {listed(adata.var_names[constant], 5)}.")
     if blank:
         note(f"Rows that are empty or zero in every gene: {blank:,}.")

@@ -15,7 +15,7 @@ from bfgrn.runs.preparing import prepare
 from bfgrn.runs.running import running
 from bfgrn.runs.tracking import require_login, tracking
 from bfgrn.settings import Settings
-from bfgrn.tasks.saved import task_class
+from bfgrn.tasks.saved import blaming_edits, task_class
 
 
 def simulate(settings: Settings) -> Result:
@@ -75,8 +75,9 @@ def analyze(settings: Settings, fit: Fit | None = None) -> Result:
             circuit = Circuit.simulated(load_system(settings), settings.simulation, settings.seed)
             return run.finish(study(circuit, settings).in_units(Units.of_system(circuit.system)))
         fit = fit or Fit.load(str(settings.run))
-        fitted = fit.module.fitted_circuit()
-        baseline = fitted.at_baseline()
+        with blaming_edits(fit.module):
+            fitted = fit.module.fitted_circuit()
+            baseline = fitted.at_baseline()
         circuit = baseline.in_tissue(settings.tissue, settings.seed).changed_by(settings)
         result = study(circuit, settings)
         if condition := circuit.condition():

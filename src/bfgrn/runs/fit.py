@@ -22,7 +22,7 @@ from bfgrn.runs.inputs import Source, choose_source
 from bfgrn.runs.provenance import Provenance
 from bfgrn.runs.running import result_of, running
 from bfgrn.settings import Settings, override, resolve
-from bfgrn.tasks.saved import load_model, model_files
+from bfgrn.tasks.saved import blaming_edits, load_model, model_files
 
 if TYPE_CHECKING:
     from bfgrn.tasks.base import Task
@@ -91,7 +91,11 @@ class Fit(Result):
         source = choose_source(settings, source)
         if source is None and settings.times is None:
             raise BfgrnError("There is nothing to predict for. Give data.path=FILE or times=[...].")
-        with running("predict", settings, source, self.identity(settings)) as run, torch.random.fork_rng([]):
+        with (
+            running("predict", settings, source, self.identity(settings)) as run,
+            torch.random.fork_rng([]),
+            blaming_edits(self.module),
+        ):
             torch.manual_seed(settings.seed)
             adata = None if source is None else self._read_query(source, settings)
             check_unit(settings.times or [], self.module.blueprint["time_unit"])

@@ -66,7 +66,10 @@ class Provenance:
         if status.get("hash") != self._hash_with(stored := status.get("settings", {})):
             return False
         with suppress(BfgrnError):
-            return stored == self.essentials or replace(self, settings=resolve(stored)).hash == self.hash
+            return (
+                stored == self.essentials
+                or replace(self, settings=resolve(stored, stored=True)).hash == self.hash
+            )
         return False
 
     def _hash_with(self, essentials: dict[str, Any]) -> str:

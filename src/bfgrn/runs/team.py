@@ -56,6 +56,10 @@ class Team:
             team = cls(accelerator, every if trainer.devices == "auto" else trainer.devices)
         if not mini_batch:
             return cls(accelerator, rank=team.rank)
+        if accelerator == "cpu" and team.devices > (most := 4 * (os.cpu_count() or 1)) and not launch:
+            raise BfgrnError(
+                f"trainer.devices={team.devices} is too many for this machine: the limit is {most}."
+            )
         if accelerator == "cuda" and team.devices > torch.cuda.device_count():
             raise BfgrnError(
                 f"{team.devices} GPUs are asked for, and torch sees {torch.cuda.device_count()}. "

@@ -45,6 +45,7 @@ class Task(LightningModule, ABC):
         super().__init__()
         self.settings = settings
         self.blueprint = blueprint
+        self.may_be_edited = False  # true if loaded from a format that has no checksum
         self._tracked: dict[str, list[torch.Tensor]] = defaultdict(list)
 
     @classmethod

@@ -6,6 +6,9 @@ import hashlib
 import json
 import os
 import pkgutil
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -86,8 +89,10 @@ def load_model(path: str | os.PathLike) -> tuple[Task, Result]:
             raise BfgrnError(
                 f"weights.safetensors in {folder} is cut off or from another model. Copy it again."
             )
-        settings = resolve(description["settings"])
-        module = task_class(settings).build(settings, description["blueprint"])
+        settings = resolve(description["settings"], stored=True)
+        with _no_more_weights_than(len(weights)):
+            module = task_class(settings).build(settings, description["blueprint"])
+        module.may_be_edited = "sha256" not in description
         module.load_state_dict(load(weights))
         outcome = _Outcome(**{key: description[key] for key in ("verdict", "trusted", "metrics", "tables")})
         tables = {name: pd.DataFrame(columns) for name, columns in outcome.tables.items()}
@@ -117,6 +122,34 @@ def _check_description(description: dict[str, Any], folder: Path) -> None:
         raise BfgrnError(
             f"model.json in {folder} was edited after it was saved. Copy it again, or train again."
         )
+
+
+@contextmanager
+def _no_more_weights_than(size: int) -> Iterator[None]:
+    """Stop an edited width before it fills the memory. A layer registers its weights before it draws them."""
+    from torch.nn.modules.module import register_module_parameter_registration_hook
+
+    loader = threading.get_ident()
+
+    def check(module: Any, name: str, weights: Any) -> None:
+        if weights is not None and weights.numel() > size and threading.get_ident() == loader:
+            raise ValueError("its network is larger than its weights")
+
+    with register_module_parameter_registration_hook(check):
+        yield
+
+
+@contextmanager
+def blaming_edits(module: Task) -> Iterator[None]:
+    """An edit to a model without a checksum may show only when the model is used."""
+    try:
+        yield
+    except (LookupError, ValueError, TypeError, AttributeError, RuntimeError, ArithmeticError) as error:
+        if isinstance(error, BfgrnError) or not module.may_be_edited:
+            raise
+        raise BfgrnError(
+            f"The model cannot be applied ({repr(error)[:120]}). If model.json was edited, copy it again."
+        ) from error
 
 
 def _checksum(description: dict[str, Any]) -> str:

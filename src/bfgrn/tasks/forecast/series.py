@@ -56,7 +56,7 @@ class Series:
         The level is the mean start of its group's `usable` series with `pool`, and otherwise its own start.
         """
         own = np.where(usable[:, None], self.values[:, 0], np.nan)
-        level = pd.DataFrame(own).groupby(self.group).transform("mean").to_numpy() if pool else own
+        level = pd.DataFrame(own).groupby(self.group).transform("mean").to_numpy(own.dtype) if pool else own
         return level, np.nan_to_num(own - level)
 
 

@@ -73,7 +73,7 @@ class ForecastTask(BFRegTask):
 
     def initialise(self, data: ForecastData) -> None:
         self.load_pretrained(data.cells)
-        self.spread.copy_(torch.as_tensor(data.problem.spread))
+        self.spread.copy_(torch.tensor(data.problem.spread))
         train = data.problem.train
         trend = Trend.of(train, len(self.mean_change), self.knots)
         self.centre.copy_(torch.as_tensor(trend.centre))

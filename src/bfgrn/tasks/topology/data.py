@@ -48,7 +48,6 @@ class NetworkData(LightningDataModule):
         raw, adata = adata, _chosen_genes(self.transform.apply(adata), settings)
         check_knockouts(adata, list(raw.var_names))
         self.knowledge = gather_knowledge(adata, list(inputs), settings)
-        self.knowledge.is_variable = ~constant_genes(adata.X)
 
         self.expression = gather_expression(adata, inputs)
         self.reference = None

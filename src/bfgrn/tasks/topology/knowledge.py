@@ -9,7 +9,7 @@ import pandas as pd
 from anndata import AnnData
 
 from bfgrn.data.genes import explain_mismatch, match_names
-from bfgrn.data.matrices import gene_moments
+from bfgrn.data.matrices import constant_genes
 from bfgrn.data.networks import COLUMNS
 from bfgrn.data.priors import read_prior
 from bfgrn.data.roles import as_list
@@ -58,11 +58,10 @@ def gather_knowledge(adata: AnnData, inputs: list[str], settings: Settings) -> K
             f"task.around names {len(around)} genes. Raise task.circuit_size={task.circuit_size} to match."
         )
     is_candidate = regulators[:, None] != np.arange(len(genes))
-    mean, variance = gene_moments(adata.X)
     return Knowledge(
         regulators,
         is_candidate,
-        variance > 1e-14 * mean**2,
+        ~constant_genes(adata.X),
         _prior(adata, names, regulators, settings) & is_candidate,
         decay,
         around,
