@@ -66,7 +66,7 @@ def test_every_edit_of_a_model_is_refused(folder, tmp_path):
         (copy / "model.json").write_text(json.dumps(edited))
         with pytest.raises(BfgrnError, match=r"\A.*(edited|Upgrade).*\Z"):
             bfgrn.load(copy)
-    (copy / "model.json").write_text(json.dumps(description, indent=4, sort_keys=True))
+    (copy / "model.json").write_text(json.dumps(description, indent=4))
     assert bfgrn.load(copy).verdict == description["verdict"]
 
 

@@ -18,6 +18,16 @@ from bfgrn.settings.base import LONGEST_LIST, Section, TaskSpec
 from bfgrn.settings.sections import Settings
 
 S = TypeVar("S", bound=Section)
+_CAPS = (
+    "max_epochs",
+    "epoch_size",
+    "batch_size",
+    "patience",
+    "steps",
+    "max_windows",
+    "genes",
+    "circuit_size",
+)
 
 
 def task_names() -> list[str]:
@@ -33,7 +43,7 @@ def task_spec(name: str) -> TaskSpec:
 def resolve(values: Mapping[str, Any], stored: bool = False) -> Settings:
     """Fill in defaults and check every key. A group such as `model` may be given by name alone.
 
-    In the settings of a `stored` model, a size over its limit meant "no limit", and is lowered to it.
+    In the settings of a `stored` model, a cap over its limit meant "no limit", and is lowered to it.
     """
     _refuse_long_lists(values)
     given = plain(values)
@@ -77,7 +87,7 @@ def override(defaults: S, values: Mapping[str, Any], prefix: str = "", stored: b
         expected = first["msg"].replace("Input should", "it should")
         if first["type"] == "less_than_equal":
             limit = first["ctx"]["le"]
-            if stored and isinstance(current[key], int):
+            if stored and key in _CAPS:
                 return override(defaults, {**values, key: limit}, prefix, stored)
             expected = f"the limit is {limit:,}"
         raise BfgrnError(f"{prefix}{key}={current[key]!r} is not valid: {expected}.") from None

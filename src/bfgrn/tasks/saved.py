@@ -105,7 +105,7 @@ def load_model(path: str | os.PathLike) -> tuple[Task, Result]:
         ) from None
     except Exception as error:  # an edit can make the constructors raise anything
         raise BfgrnError(
-            f"model.json in {folder} is cut off, edited or not written by bfgrn ({repr(error)[:120]}). "
+            f"model.json in {folder} is cut off, edited or not written by bfgrn ({_brief(error)}). "
             "Copy the folder again."
         ) from error
 
@@ -148,14 +148,18 @@ def blaming_edits(module: Task) -> Iterator[None]:
         if isinstance(error, BfgrnError) or not module.may_be_edited:
             raise
         raise BfgrnError(
-            f"The model cannot be applied ({repr(error)[:120]}). If model.json was edited, copy it again."
+            f"The model cannot be applied ({_brief(error)}). If model.json was edited, copy it again."
         ) from error
 
 
 def _checksum(description: dict[str, Any]) -> str:
-    """Of the content, so that the file may be indented."""
+    """Of the content, so that the file may be indented. The order of keys counts: it is that of the genes."""
     content = {key: value for key, value in description.items() if key != "sha256"}
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+
+
+def _brief(error: Exception) -> str:
+    return " ".join(repr(error).split())[:120]
 
 
 def _file_name(value: object) -> object:
