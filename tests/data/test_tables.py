@@ -262,6 +262,7 @@ def test_genes_in_rows_with_keys_and_facts(read):
         "Fos": {"a": 1, "b": 2},
         "Jun": {"a": 3, "b": 4},
     }
+    assert list(read("a,b,gene\n1,2,Fos\n3,4,Jun\n", genes_in_rows=True).obs_names) == ["a", "b"]
     assert list(read(text, genes_in_rows=True, gene_key="gene_id").var_names) == ["E1", "E2"]
 
 

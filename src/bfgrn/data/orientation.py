@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from bfgrn.data.frames import long_columns
 from bfgrn.data.names import find_column, is_bookkeeping, plain_name
+from bfgrn.data.numbers import MISSING, is_value
 from bfgrn.data.tables import Table
 from bfgrn.messages import BfgrnError, listed, note, suggest
 
@@ -75,6 +76,16 @@ def _variety(names: list[str]) -> float:
     return len({re.sub(r"(?<=[\W_])[A-P](?=\d)|\d+", "", name) for name in names}) / len(names)
 
 
+def _is_text(table: Table, index: int) -> bool:
+    """Whether a column has words, and no number among its first cells."""
+    has_words = False
+    for cell in table.texts(index, 50):
+        if is_value(text := cell.as_py()) and text.casefold() not in MISSING:
+            return False
+        has_words |= not is_value(text)
+    return has_words
+
+
 def _transposed(table: Table, gene_key: str | None) -> Table:
     """The header becomes the row names, or a key column if the first cell names one, such as `time`."""
     if not table.separator and table.starts_with_value(0, 50) and not isinstance(table.rows, pd.RangeIndex):
@@ -82,8 +93,12 @@ def _transposed(table: Table, gene_key: str | None) -> Table:
     facts = [
         index
         for index, name in enumerate(table.names)
-        if not index or plain_name(name) in _GENE_FACTS or not table.starts_with_value(index, 50)
-    ]
+        if not name
+        or plain_name(name) in _GENE_FACTS
+        or _GENE_HEADING.fullmatch(plain_name(name))
+        or _is_text(table, index)
+    ] or [0]
+    facts.sort(key=lambda index: not _is_text(table, index))
     titles = [table.names[index] for index in facts]
     symbols = next((name for name in titles if re.search("symbol|genename", plain_name(name))), titles[0])
     if (title := find_column(gene_key, titles) if gene_key else symbols) is None:
