@@ -25,6 +25,7 @@ else
     "$python" -m pip install --quiet --upgrade . anndata pandas scikit-learn "${tools[@]}"
     strict=(-W error::FutureWarning -W error::UserWarning)
 fi
+export LD_LIBRARY_PATH="$folder/env/lib"  # or the first wheel to load picks a C++ library too old for that torch
 "$python" -m pip list --format freeze | grep -iE '^(anndata|numpy|pandas|scikit-learn|torch)==' | xargs
 "$python" -m pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal -p no:cacheprovider "${strict[@]}" \
     tests/test_every_task.py tests/data tests/runs/test_{saved,stops,tracking}.py tests/tasks/test_sweeps.py \

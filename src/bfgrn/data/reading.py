@@ -64,10 +64,10 @@ def read_data(
 
 def load_example(name: str) -> AnnData:
     """A data set that ships with scanpy, with its log-normalised values in `X`."""
-    import scanpy
-
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the file is in an old layout
+        warnings.simplefilter("ignore")  # the file is in an old layout, and scanpy may be older than anndata
+        import scanpy
+
         bundled = {"pbmc68k_reduced": scanpy.datasets.pbmc68k_reduced}[name]()
     raw, umap = bundled.raw, bundled.obsm["X_umap"]
     return AnnData(raw.X, obs=bundled.obs, var=raw.var, obsm={"X_umap": umap})

@@ -7,7 +7,7 @@ from anndata import AnnData
 
 from bfgrn import keys
 from bfgrn.data.genes import explain_mismatch, match_names
-from bfgrn.data.matrices import row_sums
+from bfgrn.data.matrices import row_sums, take_columns
 from bfgrn.data.names import find_column, plain_name
 from bfgrn.data.roles import as_list
 from bfgrn.data.rows import read_rows
@@ -52,7 +52,7 @@ def choose_genes(adata: AnnData, settings: DataSettings, wanted: list[str] | Non
             raise BfgrnError(f"data.ignore names '{name}', which the data lacks. {choices}")
     if not keep.any():
         raise BfgrnError("data.ignore leaves no gene.")
-    adata = adata if keep.all() else adata[:, keep].copy()
+    adata = adata if keep.all() else _with_genes(adata, keep)
     if wanted is None:
         return adata
     names = adata.var_names
@@ -69,8 +69,14 @@ def choose_genes(adata: AnnData, settings: DataSettings, wanted: list[str] | Non
         )
     if missing and not query:
         warn(f"The data lacks {len(missing)} of data.genes: {listed(missing)}. {suggest(missing[0], names)}")
-    chosen = adata[:, names.isin(names[columns[columns >= 0]])].copy()
+    chosen = _with_genes(adata, names.isin(names[columns[columns >= 0]]))
     # Library sizes are those of the whole cell, whichever genes are kept.
     chosen.obs[keys.LIBRARY_SIZE] = row_sums(adata.X)
     chosen.uns[keys.GENES_READ] = adata.n_vars
     return chosen
+
+
+def _with_genes(adata: AnnData, keep: np.ndarray) -> AnnData:
+    """`adata[:, keep]`, which anndata cannot make of a streamed matrix."""
+    matrix = take_columns(adata.X, np.flatnonzero(keep))
+    return AnnData(matrix, adata.obs, adata.var[keep].copy(), uns=dict(adata.uns), obsm=dict(adata.obsm))

@@ -93,10 +93,10 @@ def write_h5ad(adata: AnnData, path: str | Path) -> None:
             if getattr(safe, key) is None:  # older versions of anndata cannot read the mark for "nothing"
                 del file[key]
         for key, matrix in streamed.items():
-            _write_streamed(file, key, matrix)
+            _write_streamed(file[Path(key).parent.name or "/"], Path(key).name, matrix)
 
 
-def _write_streamed(file: h5py.File, key: str, matrix: Streamed) -> None:
+def _write_streamed(file: h5py.Group, key: str, matrix: Streamed) -> None:
     if matrix.is_sparse:
         write_elem(file, key, matrix[:0], dataset_kwargs={"indptr_dtype": "int64", "chunks": (1 << 14,)})
         for rows in row_blocks(matrix):
