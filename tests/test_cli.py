@@ -77,6 +77,7 @@ def test_a_sweep_outlives_a_failed_job_and_skips_finished_ones(command, tmp_path
         ("train task=trajectory data.pth=x", "Did you mean 'data.path'"),
         ("train task=trajectory +data.pth=x", "Did you mean 'data.path'"),
         ("train task=trajectory model.starts=0", "model.starts=0 is not valid"),
+        ("train -m task=trajectory seed=range(1000000000)", "the limit is 100,000"),
         ("train task=trajectory seed=1,2", "add -m"),
         ("train task=trajectory data.ignore=[a(", "Cannot read the argument"),
     ],
@@ -103,6 +104,12 @@ def test_dollar_braces_stay_text(command, tmp_path, monkeypatch):
     command("simulate", "-m", "system=toggle", "seed=1", f"out={name}")
     assert sorted(entry.name for entry in tmp_path.iterdir()) == [name, path]
     assert len(list((tmp_path / name).glob("*/status.json"))) == 1
+
+
+def test_a_sweep_keeps_a_multirun_file_of_the_users(command, tmp_path):
+    (tmp_path / "multirun.yaml").write_text("mine")
+    assert "which no run wrote" in command("simulate", "-m", "system=toggle", "seed=0", "out=.", fails=True)
+    assert (tmp_path / "multirun.yaml").read_text() == "mine"
 
 
 def test_output_that_windows_redirects(command, monkeypatch):

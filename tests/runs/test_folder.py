@@ -75,6 +75,23 @@ def test_no_command_replaces_a_run_of_another(tmp_path, decay, fit_into, command
     assert contents(out) == before
 
 
+def test_a_model_that_was_moved_away_and_linked_is_kept(tmp_path, fit_into):
+    fit_into(out := tmp_path / "run")
+    (out / "model").symlink_to((out / "model").rename(tmp_path / "archive"))
+    before = contents(tmp_path / "archive")
+    with pytest.raises(BfgrnError, match="which no run wrote"):
+        fit_into(out, COURSE * 2, overwrite=True)
+    with pytest.raises(BfgrnError, match="keeps its work"):
+        bfgrn.predict(out, times=[1], out=out / "unfinished")
+    assert contents(tmp_path / "archive") == before
+
+
+def test_jobs_of_two_commands_are_collected(tmp_path, decay, fit_into):
+    fit_into(tmp_path / "a")
+    bfgrn.simulate(decay, out=tmp_path / "b")
+    assert len(bfgrn.collect(tmp_path, out=tmp_path / "summary").jobs) == 2
+
+
 def test_the_model_being_read_is_not_replaced(tmp_path, cases):
     options = {"trainer": {"max_epochs": 1}, "out": tmp_path}
     train(cases["impute"], **options)

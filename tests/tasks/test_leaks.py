@@ -80,12 +80,37 @@ def test_other_columns_are_no_groups(columns):
 
 
 @pytest.mark.parametrize(
-    ("name", "values"), [("origin", DONOR), ("age", DONOR + 40.5), ("sample", DONOR % 2)]
+    ("name", "values"),
+    [
+        ("origin", DONOR),
+        ("age", DONOR + 40.5),
+        ("sample", DONOR % 2),
+        ("genotype", DONOR),
+        ("donor_cluster", DONOR),
+    ],
 )
 def test_an_unclear_column_stops_and_is_named(name, values):
     with pytest.raises(BfgrnError, match=rf"data\.ignore=\[{name}\]"):
         split_note(cohort(**{name: values}))
     assert split_note(cohort(**{name: values}), ignore=name).startswith("Split by cells")
+
+
+def test_a_number_that_may_be_a_gene_or_a_donor_stops():
+    table = cohort().to_df().assign(disease=DONOR % 2, ind=DONOR)
+    with pytest.raises(BfgrnError, match=r"data\.group_key=ind"):
+        split_note(table)
+    assert "groups of 'ind'" in split_note(table, group_key="ind")
+
+
+def test_donors_as_row_names_stop():
+    with pytest.raises(BfgrnError, match="Rows with the same name"):
+        split_note(cohort().to_df().assign(disease=DONOR % 2).set_axis([f"d{donor}" for donor in DONOR]))
+
+
+def test_a_label_that_is_partly_the_donors():
+    adata = cohort(donor=DONOR)
+    adata.obs["disease"] += np.where(np.arange(300) % 2, "_T", "_B")
+    assert "groups of 'donor'" in split_note(adata)
 
 
 def test_a_given_split_must_not_part_a_donor():
@@ -105,6 +130,12 @@ def test_copies_of_a_row_stay_on_one_side(seed, storage, group_key):
     adata.X, settings = storage(adata.X[source]), DataSettings(group_key=group_key)
     labels = pd.Series(split_rows(read_data(adata, settings), settings, seed).labels)
     assert (labels == "test").any() and labels.mask(labels == "unused").groupby(source).nunique().max() == 1
+
+
+@pytest.mark.parametrize(("unit", "offset"), [(1, 0), (1e-12, 0), (1, 1e9)])
+def test_rounded_copies_are_copies(unit, offset):
+    values = np.random.default_rng(0).lognormal(size=(500, 30))
+    assert list(originals(np.r_[values, values.round(4)] * unit + offset)) == [*range(500)] * 2
 
 
 def test_cells_that_are_equal_by_chance_are_no_copies():
@@ -139,10 +170,13 @@ def per_gene(counts):
     return np.log1p(counts * np.random.default_rng(0).uniform(0.7, 1.4, counts.shape[1]))
 
 
-@pytest.mark.parametrize(("again", "prefix"), [(per_cell, ""), (per_cell, "new_"), (per_gene, "")])
+@pytest.mark.parametrize(
+    ("again", "prefix"), [(per_cell, ""), (per_cell, "new_"), (per_gene, ""), (per_gene, "new_")]
+)
 def test_cells_from_pretraining_are_known_after_another_normalisation(pretrained, again, prefix):
     folder, seen = pretrained
     adata = normalised(cohort(1.0), again)
+    adata = adata[:, 1:].copy() if again is per_gene else adata
     adata.obs_names = prefix + adata.obs_names
     tested = parts(classify(adata, pretrained=folder, seed=1)) == "test"
     assert tested.sum() >= 50 and not (tested & seen).any()

@@ -14,7 +14,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from bfgrn import __version__
-from bfgrn.cli.arguments import protect, split_flags
+from bfgrn.cli.arguments import check_sweep, protect, split_flags
 from bfgrn.cli.jobs import run_job
 from bfgrn.cli.usage import COMMANDS, explain, help_text
 from bfgrn.messages import BfgrnError, suggest
@@ -45,8 +45,9 @@ def _launch(command: str, arguments: list[str]) -> None:
     is_sweep = bool({"-m", "--multirun"} & set(arguments))
     flags, overrides = split_flags(arguments)
     overrides = [protect(override, is_sweep) for override in overrides]
+    check_sweep(overrides)
     _register_settings()
-    OmegaConf.register_new_resolver("home", os.path.expanduser, replace=True)
+    OmegaConf.register_new_resolver("home", _sweep_folder, replace=True)
 
     def job(config: DictConfig) -> None:
         run_job(command, config)
@@ -58,6 +59,16 @@ def _launch(command: str, arguments: list[str]) -> None:
     # Python 3.14 checks the help of each argument, and refuses that of Hydra 1.3, which is not a string.
     argparse.ArgumentParser._check_help = lambda *_: None  # type: ignore[attr-defined]
     hydra.main(config_path=str(conf), config_name="config", version_base="1.3")(job)()
+
+
+def _sweep_folder(out: str) -> str:
+    """Hydra writes `multirun.yaml` there unasked. One from an earlier sweep shows the call of this function."""
+    record = Path(out).expanduser() / "multirun.yaml"
+    if record.is_file() and (content := record.read_bytes()) and b"${home:${out}}" not in content:
+        sys.exit(
+            f"Error: {out} already holds multirun.yaml, which no run wrote. Choose another folder for out=."
+        )
+    return str(record.parent)
 
 
 def _register_settings() -> None:

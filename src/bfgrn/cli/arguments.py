@@ -2,6 +2,7 @@
 
 import os
 import re
+from itertools import islice
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -9,6 +10,7 @@ from hydra.errors import HydraException
 
 from bfgrn.messages import BfgrnError
 
+MOST_JOBS = 100_000
 # Paths and column names, which Hydra's grammar would refuse or retype (a,b.csv, ~/x, 2024_01).
 TEXT_KEY = re.compile(
     r"out|run|system|pretrained|reference|task\.root|prior\.(grn|ppi|pathways|aliases)|data\.(path|layer|\w+_key)"
@@ -53,6 +55,16 @@ def protect(override: str, is_sweep: bool) -> str:
             "shell's quotes: \"data.genes=['a(b)',c]\"."
         ) from None
     return protected
+
+
+def check_sweep(overrides: list[str]) -> None:
+    """Hydra lists every job before it starts one."""
+    jobs = 1
+    for override in OverridesParser.create().parse_overrides(overrides):
+        if override.is_discrete_sweep():
+            jobs *= sum(1 for _ in islice(override.sweep_iterator(), MOST_JOBS + 1))
+    if jobs > MOST_JOBS:
+        raise BfgrnError(f"The sweep has too many jobs: the limit is {MOST_JOBS:,}.")
 
 
 def _quoted(text: str) -> str:

@@ -59,7 +59,7 @@ def with_row_names(header: list[str], names: list[str]) -> list[str]:
     counted = names == [str(number + 1) for number in range(len(names))]
     if not counted and (len(set(names)) < len(names) or any(map(is_value, names))):
         return header
-    warn(f"The header is one name short, so the first column ({listed(names, 3)}) is taken as R's row names.")
+    warn("The header is one name short, so the first column is taken as R's row names.")
     return ["", *header]
 
 

@@ -7,17 +7,22 @@ from functools import lru_cache
 from bfgrn.messages import BfgrnError, listed
 
 _NUMBERED = r"(ids?|no|nr|num|number|index|name|code|label|key|uuid|accession)?"
-# What cells are taken from, or processed together in, as `plain_name` spells it.
+# What cells are taken from, as `plain_name` spells it.
+_SOURCE = (
+    r"donor|patient|subject|individual|participant|person|volunteer|animal|mouse|monkey|embryo|litter|sample"
+    r"|specimen|biopsy|organoid|replicate|library|batch"
+)
 _SAMPLE = re.compile(
     r"(orig|original|bio|biological|technical|source|seq|sequencing|10x|hca|geo|study)?"
-    r"(donor|patient|subject|individual|participant|person|volunteer|animal|mouse|rat|monkey|fish|embryo|litter"
-    r"|sample|specimen|biopsy|organoid|replicate|library|batch|plate|lane|channel|experiment|series)"
-    + _NUMBERED
-    + r"|origident|ind|indiv|pid|rep|gsm|hashid|(case|tumou?r|pt|pat|subj|run)(id|no|number)"
+    rf"({_SOURCE}|rat|fish|cage|plate|lane|channel|experiment|series|hto){_NUMBERED}"
+    r"|origident|ind|indiv|pid|rep|gsm|(hash|proj|case|tumou?r|pt|pat|subj|run)(id|no|number)"
 )
+# Tools that tell pooled donors apart call them clusters or genotypes.
+_MAY_BE_SAMPLE = re.compile(rf"{_SOURCE}|genotype|souporcell|vireo|demux|freemux|hashtag|hto")
 _CLUSTERS = re.compile(
-    r"leiden|louvain|cluster|clust\d*$|snnres|kmeans|phenograph|metacell|celltype|subtype|subclass|subset|annot"
-    r"|label|types?$|fine|level\d|res\d|population|ontology|lineage|cellstate|cellclass|predicted|majorityvoting|^(active|seurat)?idents?$"
+    r"leiden|louvain|cluster|clust\d*$|snnres|res\d|kmeans|phenograph|metacell|seacell|celltype|subtype|subclass"
+    r"|subset|annot|label|types?$|clonotype|fine|level\d|population|ontology|lineage|cellstate|cellclass"
+    r"|pred(icted|ictions?|$)|azimuth|singler|celltypist|scanvi|majorityvoting|^(active|seurat|old)?idents?$"
 )
 # Short names such as T, h and run are genes too.
 _BOOKKEEPING = re.compile(
@@ -28,7 +33,7 @@ _BOOKKEEPING = re.compile(
     r"|percent\w*|pct(counts\w*|mt|mito|ribo)|sizefactors?|(umap|tsne)\d|bfgrn\w+"
 )
 _UNIT = re.compile(r"[(\[].*[)\]]$")
-_ALSO_GENES = ("ind", "pid", "fish")  # in fly and mouse
+_ALSO_GENES = ("ind", "fish")  # in the fly
 
 
 @lru_cache(1 << 17)  # each key is looked for among all of a table's genes
@@ -62,7 +67,7 @@ def names_samples(name: str) -> bool:
 
 
 def names_clusters(name: str) -> bool:
-    return bool(_CLUSTERS.search(plain_name(name)))
+    return bool(_CLUSTERS.search(plain := plain_name(name))) and not _MAY_BE_SAMPLE.search(plain)
 
 
 def is_bookkeeping(name: str) -> bool:

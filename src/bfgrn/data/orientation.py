@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from bfgrn.data.frames import long_columns
+from bfgrn.data.genes import are_positions
 from bfgrn.data.names import find_column, is_bookkeeping, plain_name
 from bfgrn.data.numbers import MISSING, is_value
 from bfgrn.data.tables import Table
@@ -44,11 +45,11 @@ def with_genes_in_columns(
 
 def _sign_of_genes_in_rows(table: Table, keys: list[str]) -> str | None:
     corner, *header = table.names
-    if (
-        not header
-        or long_columns(table.names, set())
-        or any(find_column(key, set(table.names)) for key in keys)
-    ):
+    if not header or long_columns(table.names, set()):
+        return None
+    if find_column("time", [corner]) and all(map(is_value, header)) and _is_text(table, 0):
+        return "its header holds times"
+    if any(find_column(key, set(table.names)) for key in keys):
         return None
     has_names = table.separator or corner == "" or not table.starts_with_value(0)
     rows = table.texts(0, 1000).to_pylist() if has_names else list(map(str, table.rows[:1000]))
@@ -61,7 +62,9 @@ def _sign_of_genes_in_rows(table: Table, keys: list[str]) -> str | None:
     are_symbols = (
         _variety(rows) > 0.5 and _share(_CELL, rows) < 0.5 and len(header) >= 10 and _variety(header) <= 0.2
     )
-    are_genes = _share(_GENE, header) < 0.5 and (are_symbols or _share(_GENE, rows) > 0.5 > _variety(header))
+    are_genes = (_share(_GENE, header) < 0.5 or (are_symbols and are_positions(header))) and (
+        are_symbols or _share(_GENE, rows) > 0.5 > _variety(header)
+    )
     if are_genes or (has_names and _GENE_HEADING.fullmatch(plain_name(corner))):
         return f"its rows are named like genes ({listed(rows, 3)})"
     return None

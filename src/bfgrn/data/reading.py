@@ -90,6 +90,8 @@ def _load(
         raise BfgrnError(
             f"{path.suffix} files are not read. Give .h5ad, .zarr, CSV, TSV, .xlsx, or a 10x .h5 or folder."
         )
+    elif format_of(path) in (".tar", ".tgz"):
+        raise BfgrnError(f"{path} is an archive. Unpack it, and give the folder or a file in it.")
     elif path.is_dir() or format_of(path) in (".h5ad", ".h5", ".mtx"):
         adata = read_annotated(path, settings, query)
     else:

@@ -45,9 +45,11 @@ def find_roles(columns: Iterable[str], settings: DataSettings, extra: Sequence[s
     """Match the settings to columns. A key left at its default may be absent; in a query any may."""
     columns = list(columns)
     wanted = {key: as_list(getattr(settings, setting)) for key, setting in SETTING_OF.items()}
-    roles = {}
+    roles, ignored = {}, {find_column(name, columns) for name in as_list(settings.ignore)} - {None}
     for key, names in (wanted | {name: [name] for name in extra}).items():
         found = [find_column(name, columns) for name in names]
+        if _is_default(key, settings) and ignored.intersection(found):
+            continue
         if names and None not in found:
             roles[key] = [str(column) for column in found]
         elif names and (any(found) or not (query or _is_default(key, settings))):
@@ -123,7 +125,9 @@ def _is_default(key: str, settings: DataSettings) -> bool:
 def _describe(labels: pd.Categorical, key: str, columns: list[str]) -> None:
     names = labels.categories
     empty = f"; empty in {labels.isna().sum():,} of {len(labels):,} rows" if labels.isna().any() else ""
-    note(f"data.{SETTING_OF[key]} is '{listed(columns)}': {listed(names, 5)}{empty}.")
+    # These may name people, and the report repeats every note.
+    shown = f"{len(names):,} distinct" if key in (keys.SERIES, keys.CELL, keys.GROUP) else listed(names, 5)
+    note(f"data.{SETTING_OF[key]} is '{listed(columns)}': {shown}{empty}.")
     alike = names[names.map(lambda name: "".join(name.split()).casefold()).duplicated(keep=False)]
     if len(alike):
         warn(

@@ -27,7 +27,11 @@ def matrix_files(path: Path) -> tuple[Path, Path, Path]:
         [file for name, file in files.items() if name.lower().endswith(".mtx")] if path.is_dir() else [path]
     )
     if len(matrices) != 1:
+        below = [
+            file.relative_to(path) for depth in ("*", "*/*") for file in sorted(path.glob(f"{depth}/*.mtx*"))
+        ]
         found = f" ({listed((file.name for file in matrices), 3)})" if matrices else ""
+        found = found or (f", but below it are {listed(below, 3)}" if below else "")
         raise BfgrnError(
             f"{path} holds {len(matrices)} .mtx files{found}. Give data.path the .mtx file of one sample, or the "
             "folder that holds only it."

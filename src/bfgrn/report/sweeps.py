@@ -41,7 +41,9 @@ def describe_sweep(jobs: pd.DataFrame, swept: list[str], metrics: list[str]) -> 
 
 
 def draw_sweep(jobs: pd.DataFrame, settings: list[str], metrics: list[str], hue: str | None) -> Figure:
-    groups = list(jobs.groupby(hue or "status", dropna=False))
+    if hue:  # a setting that some jobs lack
+        jobs = jobs.assign(**{hue: jobs[hue].astype(str)})
+    groups = list(jobs.groupby(hue or "status"))
     looks = [dots(colour(rank), 5, "o^"[rank]) for rank in range(len(groups))]
     legend = {f"{hue} = {level}": look for (level, _), look in zip(groups, looks, strict=True) if hue}
     levels = {key: pd.Index(jobs.groupby(key, dropna=False).size().index) for key in settings}

@@ -14,6 +14,7 @@ from bfgrn.report.result import Result
 from bfgrn.runs.lock import locked
 from bfgrn.runs.provenance import Provenance
 from bfgrn.runs.status import (
+    STATUS,
     WORK,
     complete_swap,
     finished_run,
@@ -47,7 +48,7 @@ class RunFolder:
         }
         self.before = complete_swap(path)
         self.earlier = finished_run(self.before)
-        self.files = [name for name in listed_files(self.before) if (path / name).is_file()]
+        self.files = [name for name in listed_files(self.before) if _lies_in(path, name)]
 
     def begin(self) -> None:
         continues = self._check_claim()
@@ -163,6 +164,8 @@ class RunFolder:
 def own_folder(out: str | os.PathLike, provenance: Provenance) -> Iterator[RunFolder]:
     """Hold `out` for the length of the block, which should end with `publish`."""
     path = Path(out).expanduser()
+    if (place := path.resolve()).name == WORK and (place.parent / STATUS).exists():
+        raise BfgrnError(f"{path} is where the run in {path.parent} keeps its work. Choose another out=.")
     try:
         path.mkdir(parents=True, exist_ok=True)
         with locked(path):
@@ -175,6 +178,11 @@ def own_folder(out: str | os.PathLike, provenance: Provenance) -> Iterator[RunFo
                 raise
     except OSError as error:
         raise BfgrnError(f"The run in {path} could not be completed: {error}") from error
+
+
+def _lies_in(folder: Path, name: str) -> bool:
+    """What a link leads to is not the run's, even if the user moved it there."""
+    return (folder / name).is_file() and (folder / name).resolve() == folder.resolve() / name
 
 
 def settle(run: str | os.PathLike) -> None:

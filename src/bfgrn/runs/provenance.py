@@ -3,7 +3,7 @@
 import hashlib
 import json
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -66,10 +66,7 @@ class Provenance:
         if status.get("hash") != self._hash_with(stored := status.get("settings", {})):
             return False
         with suppress(BfgrnError):
-            return (
-                stored == self.essentials
-                or replace(self, settings=resolve(stored, stored=True)).hash == self.hash
-            )
+            return resolve(stored, stored=True) == resolve(self.essentials, stored=True)
         return False
 
     def _hash_with(self, essentials: dict[str, Any]) -> str:

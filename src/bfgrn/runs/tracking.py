@@ -79,9 +79,14 @@ def tracking(settings: Settings, work: Path | None) -> Iterator[Tracker]:
     home = (work.parent if work else Path(os.environ.get("WANDB_DIR", "."))).absolute()
     # The run is ended here, or the next job of a sweep would write into it.
     inside = _everything_in(home / "wandb") if _is_offline(settings.logger) else nullcontext()
-    with inside, _start_run(settings, home, _run_id(work) if work else None) as run:
-        run.define_metric("*", step_metric="epoch")
-        yield Tracker(file, run)
+    with inside:
+        run, code = _start_run(settings, home, _run_id(work) if work else None), 1
+        try:  # as a context manager, the run would print a traceback for every mistake
+            run.define_metric("*", step_metric="epoch")
+            yield Tracker(file, run)
+            code = 0
+        finally:
+            run.finish(code)
 
 
 def _is_offline(logger: LoggerSettings) -> bool:

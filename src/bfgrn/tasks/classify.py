@@ -73,7 +73,7 @@ class ClassifyTask(BFRegTask):
                 f"{MOST_CLASSES:,} classes with several cells each."
             )
         classification.require_trees(settings.task.baselines)
-        group_by_donor(adata.obs, settings.data)
+        group_by_donor(adata, settings.data)
         cells, blueprint = prepare_cells(adata, settings, stratify=True)
         sizes = given.iloc[cells.split.train].astype(str).value_counts().sort_index()
         if len(sizes) < 2:

@@ -1,4 +1,8 @@
-"""What a model keeps of the rows that it was trained on, to know them again in a later test set."""
+"""What a model keeps of the rows that it was trained on, to know them again in a later test set.
+
+Hashes find a row that is unchanged, or only normalised again. A sketch, the signs of random projections, finds one
+that has also lost genes or been corrected: the more alike two rows are, the fewer bits differ.
+"""
 
 import base64
 import hashlib
@@ -6,62 +10,84 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import pandas as pd
+import torch
 from anndata import AnnData
 
 from bfgrn import keys
-from bfgrn.data.cells import Cells, dense_rows, in_batches
+from bfgrn.data.cells import Cells, at_most, dense_rows, in_batches
 from bfgrn.data.matrices import Matrix
 
-COMPARISONS = 256  # pairs of genes, of which a row's `order` says which is higher
-MOST_SKETCHES = 20_000
-# The share of bits in which two sketches of one cell may differ. Those of two cells differ in about half.
-MOST_DIFFERENCE = 0.25
+BITS = 256  # of a sketch; also the pairs of genes of which a row's `order` says which is higher
+NEIGHBOUR = 5  # a cell's own sketch is far closer than that of this neighbour
+PROBE = 2000  # rows that are looked for before all are
 
 
 def remember_seen(cells: Cells, blueprint: dict[str, Any]) -> dict[str, str]:
-    """Hashes of the training and validation rows, added to those of a pretrained model."""
+    """The marks of the training and validation rows, added to those of a pretrained model."""
     rows, before = np.r_[cells.split.train, cells.split.val], blueprint.get("seen", {})
-    marks = _marks(cells.adata, cells.values, rows)
+    marks, sketches = _marks(cells.adata, cells.values, rows, blueprint)
     if len(set(marks["order"])) < 0.999 * len(set(marks["values"])):  # too few genes to tell cells apart
         del marks["order"]
+    named = np.r_[_decoded(before, "sketches"), np.column_stack([marks.pop("names"), sketches]).ravel()]
     seen = {kind: np.union1d(found, _decoded(before, kind)) for kind, found in marks.items()}
-    sketched = np.argsort(marks["names"])[:MOST_SKETCHES]
-    sketches = np.column_stack([marks["names"][sketched], _sketches(cells.values, rows[sketched], blueprint)])
-    seen["sketches"] = np.r_[_decoded(before, "sketches"), sketches.ravel()]
-    return before | {kind: base64.b64encode(found.tobytes()).decode() for kind, found in seen.items()}
+    return before | {
+        kind: base64.b64encode(part.tobytes()).decode() for kind, part in (seen | {"sketches": named}).items()
+    }
 
 
 def seen_rows(adata: AnnData, values: Matrix, blueprint: dict[str, Any]) -> np.ndarray:
     """Which rows the model of `blueprint` was trained or validated on, or others of their group."""
-    marks, before = _marks(adata, values, np.arange(adata.n_obs)), blueprint["seen"]
-    if not _names_mean_the_same(marks["names"], adata, values, blueprint):
-        del marks["names"]
-    return np.any([np.isin(found, _decoded(before, kind)) for kind, found in marks.items()], axis=0)
+    (marks, sketches), before = _marks(adata, values, np.arange(adata.n_obs), blueprint), blueprint["seen"]
+    # Only format 1 lists names without sketches, and a row's number is no name.
+    kinds = [kind for kind in marks if kind != "names" or not adata.obs_names.str.isdigit().all()]
+    seen = np.any([np.isin(marks[kind], _decoded(before, kind)) for kind in kinds], axis=0)
+    if len(named := _decoded(before, "sketches").reshape(-1, 1 + BITS // 64)):
+        seen |= _by_name(marks["names"], sketches, named[:, 0], named[:, 1:])
+        seen[~seen] = _by_likeness(sketches[~seen], np.unique(named[:, 1:], axis=0))
+    return seen
 
 
-def _names_mean_the_same(
-    names: np.ndarray, adata: AnnData, values: Matrix, blueprint: dict[str, Any]
-) -> bool:
+def _by_name(
+    names: np.ndarray, sketches: np.ndarray, known_names: np.ndarray, known: np.ndarray
+) -> np.ndarray:
     """Names such as cell_1 recur in unrelated data, so they count only if the rows that bear them are alike."""
-    if "sketches" not in blueprint["seen"]:  # a model of format 1
-        return not adata.obs_names.str.isdigit().all()
-    known = pd.DataFrame(_decoded(blueprint["seen"], "sketches").reshape(-1, 2), columns=["name", "sketch"])
-    pairs = pd.DataFrame({"name": names, "row": range(len(names))}).drop_duplicates("name").merge(known)
-    if pairs.empty:
-        return True
-    differences = _sketches(values, pairs["row"].to_numpy(), blueprint) ^ pairs["sketch"].to_numpy()
-    shares = np.unpackbits(differences.view(np.uint8)).reshape(len(pairs), -1).mean(axis=1)
-    # A quarter is enough, since the file may hold new cells under old names too.
-    return bool(np.quantile(shares, 0.25) < MOST_DIFFERENCE)
+    _, rows, places = np.intersect1d(names, known_names, return_indices=True)
+    differing = _bits(sketches[rows] ^ known[places]).mean(axis=1)
+    # Unrelated cells differ in about half. A quarter of the rows is enough: some old names may be of new cells.
+    return np.isin(names, known_names) & bool(len(rows) and np.quantile(differing, 0.25) < 0.25)
 
 
-def _marks(adata: AnnData, values: Matrix, rows: np.ndarray) -> dict[str, np.ndarray]:
-    genes = values.shape[1]
-    first, second = np.random.RandomState(0).randint(
-        genes, size=(2, COMPARISONS)
-    )  # a stream that never changes
-    by_values, by_order = [], []
+def _by_likeness(sketches: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """With few genes, new cells fall near known ones by chance, as often as those do near each other."""
+    if len(sketches) and len(known) > NEIGHBOUR:
+        probe, own = (part[at_most(np.arange(len(part)), PROBE)] for part in (sketches, known))
+        by_chance = _stands_out(own, known, skip=1).mean() * len(probe)
+        if _stands_out(probe, known).sum() > 2 * by_chance + 3:
+            return _stands_out(sketches, known, ratio=0.7)  # some are known, so doubt counts against a row
+    return np.zeros(len(sketches), dtype=bool)
+
+
+def _stands_out(sketches: np.ndarray, known: np.ndarray, skip: int = 0, ratio: float = 0.5) -> np.ndarray:
+    """Whether each sketch is far closer to one of `known` than to the next ones, leaving out the `skip` closest."""
+    found = []
+    for rows in in_batches(np.arange(len(sketches)), PROBE):
+        signs, best = _signs(sketches[rows]), torch.empty(len(rows), 0)
+        for part in in_batches(np.arange(len(known)), 8192):
+            best = torch.cat([best, signs @ _signs(known[part]).T], 1).topk(NEIGHBOUR + skip).values
+        closest, further = ((BITS - best[:, place]) / 2 for place in (skip, -1))
+        found.append((closest < ratio * further) & (further - closest > (1 - ratio) * BITS / 5))
+    return torch.cat(found).numpy()
+
+
+def _marks(
+    adata: AnnData, values: Matrix, rows: np.ndarray, blueprint: dict[str, Any]
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Hashes of each kind, [rows], and sketches, [rows, BITS / 64]."""
+    random = np.random.RandomState(0)  # whose numbers NumPy never changes
+    first, second = random.randint(values.shape[1], size=(2, BITS))
+    directions = random.normal(size=(values.shape[1], BITS)).astype(np.float32)
+    mean, scale = (np.array(blueprint[name], dtype=np.float32) for name in ("mean", "scale"))
+    by_values, by_order, sketches = [], [], []
     for batch in in_batches(rows):
         block = dense_rows(values, batch)
         # Half precision forgives the rounding of a file format; a gap counts as a zero, as with task.dropouts.
@@ -70,6 +96,9 @@ def _marks(adata: AnnData, values: Matrix, rows: np.ndarray) -> dict[str, np.nda
         plain = block.nan_to_num().numpy()
         order = np.packbits(np.c_[plain == 0, plain[:, first] > plain[:, second]], axis=1)
         by_order.append(_hashes(row.tobytes() for row in order))
+        standardised = (block - torch.as_tensor(mean)) / torch.as_tensor(scale)
+        centred = (standardised - standardised.nanmean(1, keepdim=True)).nan_to_num().numpy()
+        sketches.append(np.packbits(centred @ directions > 0, axis=1))
     marks = {
         "values": np.concatenate(by_values),
         "order": np.concatenate(by_order),
@@ -77,20 +106,15 @@ def _marks(adata: AnnData, values: Matrix, rows: np.ndarray) -> dict[str, np.nda
     }
     if keys.GROUP in adata.obs:
         marks["groups"] = _hashes(str(group).encode() for group in adata.obs[keys.GROUP].iloc[rows])
-    return marks
+    return marks, np.concatenate(sketches).view("<u8")
 
 
-def _sketches(values: Matrix, rows: np.ndarray, blueprint: dict[str, Any]) -> np.ndarray:
-    """64 bits for each row, the signs of random projections: alike rows share most of them."""
-    directions = np.random.RandomState(0).normal(size=(values.shape[1], 64)).astype(np.float32)
-    mean, scale = (np.array(blueprint[name], dtype=np.float32) for name in ("mean", "scale"))
-    bits = []
-    for batch in in_batches(rows):
-        standardised = np.nan_to_num((dense_rows(values, batch).numpy() - mean) / scale)
-        bits.append(
-            np.packbits((standardised - standardised.mean(1, keepdims=True)) @ directions > 0, axis=1)
-        )
-    return np.concatenate(bits).view("<u8").ravel()
+def _bits(sketches: np.ndarray) -> np.ndarray:
+    return np.unpackbits(np.ascontiguousarray(sketches).view(np.uint8), axis=1)
+
+
+def _signs(sketches: np.ndarray) -> torch.Tensor:
+    return torch.as_tensor(_bits(sketches)).float() * 2 - 1
 
 
 def _hashes(items: Iterable[bytes]) -> np.ndarray:
