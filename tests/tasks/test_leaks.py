@@ -65,6 +65,8 @@ def test_the_usual_names_of_a_sample_in_a_table(name):
 
 def test_the_coarsest_of_nested_columns_is_taken():
     assert "groups of 'donor'" in split_note(cohort(sample=np.arange(300) // 5, donor=DONOR))
+    with pytest.raises(BfgrnError, match="both 'lane' and 'donor'"):
+        split_note(cohort(lane=DONOR % 2 + np.arange(300) % 2 * 2, donor=DONOR))
 
 
 @pytest.mark.parametrize(

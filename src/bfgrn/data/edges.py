@@ -54,7 +54,7 @@ def merge_repeats(edges: pd.DataFrame, name: str) -> pd.DataFrame:
 
 def read_edge_rows(path: str | Path) -> pd.DataFrame:
     """Every edge as it is listed, with the `organism` where the file names one."""
-    rows, _ = read_rows(path)
+    rows = read_rows(path)
     header = next((number for number, row in islice(rows.items(), SAMPLE_ROWS) if _ends(row)), None)
     edges = _without_header(rows, path) if header is None else _with_header(rows, header, path)
     if edges.empty:

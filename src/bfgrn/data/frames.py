@@ -108,10 +108,12 @@ def _from_wide(
 
 
 def _side_by_side(columns: list[np.ndarray]) -> np.ndarray:
-    """A band at a time: one column after another would go through all of the matrix's memory for each."""
+    """A tile at a time: one column after another would go through all of the matrix's memory for each."""
     matrix = np.empty((len(columns[0]), len(columns)))
     for start in range(0, len(columns), 64):
-        matrix[:, start : start + 64] = np.array(columns[start : start + 64], dtype=float).T
+        band = np.array(columns[start : start + 64], dtype=float).T
+        for row in range(0, len(band), 256):
+            matrix[row : row + 256, start : start + 64] = band[row : row + 256]
     return matrix
 
 

@@ -24,7 +24,7 @@ def is_strong(edges: pd.DataFrame) -> pd.Series:
 
 def read_network(path: str | Path) -> pd.DataFrame:
     """`read_edges`; but of an edges.tsv that ranks every candidate pair, only the strong edges."""
-    header, *rows = read_rows(path)[0].values()
+    header, *rows = read_rows(path).values()
     if header != COLUMNS or any(len(row) != len(COLUMNS) for row in rows):
         return read_edges(path)
     table = pd.DataFrame(rows, columns=COLUMNS)
@@ -40,7 +40,7 @@ def read_network(path: str | Path) -> pd.DataFrame:
 
 def read_reference(path: str | Path) -> pd.DataFrame:
     """`source`, `target`, `sign` and `present`. A third column of 0 and 1 tells tested non-edges from edges."""
-    rows = [row for row in read_rows(path)[0].values() if not row[0].startswith("#")]
+    rows = [row for row in read_rows(path).values() if not row[0].startswith("#")]
     if len(rows) > 1 and all(len(row) == 3 for row in rows):
         header = rows.pop(0) if not is_value(rows[0][2]) else ["", "", ""]
         table = pd.DataFrame(rows, columns=["source", "target", "present"])

@@ -10,7 +10,7 @@ import pandas as pd
 from anndata import AnnData
 
 from bfgrn.data.edges import COMPLEXES, members_of, merge_repeats, read_edge_rows, read_edges
-from bfgrn.data.files import format_of
+from bfgrn.data.files import format_of, read_text
 from bfgrn.data.genes import dates_among, explain_mismatch, id_kind, match_names
 from bfgrn.data.headers import read_table
 from bfgrn.data.names import first_column
@@ -88,9 +88,9 @@ def read_pathways(path: str | Path) -> pd.DataFrame:
         members = table.annotations([table.names.index(name) for name in (pathway, gene)], [])
         members.columns = ["pathway", "gene"]
         return members[(members != "").all(axis=1)]
-    rows, _ = read_rows(path, separator="\t")
+    rows = ([cell.strip(' "') for cell in line.split("\t")] for line in read_text(path).splitlines())
     # Name, description, genes. Enrichr follows each gene with the weight ",1.0".
-    pairs = [(row[0], gene.removesuffix(",1.0")) for row in rows.values() for gene in row[2:] if gene]
+    pairs = [(row[0], gene.removesuffix(",1.0")) for row in rows for gene in row[2:] if gene]
     if not pairs:
         raise BfgrnError(
             f"{path} holds no gene set. Each row needs a name, a description and genes, with tabs between."
@@ -101,7 +101,7 @@ def read_pathways(path: str | Path) -> pd.DataFrame:
 def _read_aliases(path: str) -> dict[str, list[str]]:
     """The other names of each name in the first two columns, whichever of them holds the ids."""
     aliases: dict[str, list[str]] = {}
-    for row in read_rows(path)[0].values():
+    for row in read_rows(path).values():
         if len(row) > 1:
             aliases.setdefault(row[0], []).append(row[1])
             aliases.setdefault(row[1], []).append(row[0])

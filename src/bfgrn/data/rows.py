@@ -55,10 +55,8 @@ class Grid:
         return np.arange(0, len(self.cells), len(self.cells) // len(self.is_filled))
 
 
-def read_rows(path: str | Path, separator: str | None = None) -> tuple[Rows, str]:
-    """`read_grid` as lists, and the separator."""
-    grid = read_grid(path, separator)
-    return grid.rows(), grid.separator
+def read_rows(path: str | Path) -> Rows:
+    return read_grid(path).rows()
 
 
 def read_grid(path: str | Path, separator: str | None = None) -> Grid:
@@ -99,14 +97,13 @@ def _split(text: str, separator: str, path: str | Path) -> Grid:
         padded = "".join(row.text + separator * (width - row.actual_columns) + "\n" for row in others)
         columns += [pa.repeat(pa.scalar("", kind), count)] * (width - usual)
         columns = list(chain(*zip(columns, _parse(padded, separator, width, kind)[0], strict=True)))
-    cells = pa.concat_arrays(columns)
+    cells = pa.concat_arrays([_stripped(column) for column in columns])
     del columns
     if len(cells) != width * len(numbers):  # the padding went into an open quote
         raise BfgrnError(_OPEN_QUOTE.format(numbers.max(), path))
     if '"' in text:
         for place in pc.indices_nonzero(pc.match_substring(cells, "\n")).to_pylist():
             _check_quotes(cells[place].as_py(), numbers[place % len(numbers)], separator, usual, path)
-    cells = pc.utf8_trim_whitespace(cells)
     is_filled = (pc.binary_length(cells).to_numpy() > 0).reshape(width, -1)
     return Grid(cells, is_filled, np.arange(len(numbers)), numbers, lengths, separator).take(
         numbers.argsort()
@@ -134,6 +131,12 @@ def _parse(text: str, separator: str, width: int, kind: pa.DataType) -> tuple[li
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, kind), check_utf8=False),
     )
     return [column.combine_chunks() for column in table.columns], others
+
+
+def _stripped(column: pa.Array) -> pa.Array:
+    """Most columns have no byte that could be a space, which is far quicker to see."""
+    content = np.frombuffer(column.buffers()[2] or b"", np.int8)
+    return pc.utf8_trim_whitespace(column) if content.min(initial=127) <= ord(" ") else column
 
 
 def _check_quotes(text: str, number: int, separator: str, width: int, path: str | Path) -> None:

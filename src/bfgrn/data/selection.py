@@ -30,7 +30,7 @@ def gene_list(given: list[str] | str, setting: str) -> list[str]:
     if isinstance(given, str):
         if not Path(given).expanduser().exists() and not Path(given).suffix and "/" not in given:
             return [name.strip() for name in given.split(",")]
-        rows = list(read_rows(given)[0].values())
+        rows = list(read_rows(given).values())
         headers = [index for index, cell in enumerate(rows[0]) if plain_name(cell) in _LIST_HEADERS]
         column = headers[0] if headers else 0
         given = rows[0] if len(rows) == 1 else [row[column] for row in rows[bool(headers) :] if row[column:]]

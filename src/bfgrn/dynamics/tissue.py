@@ -71,7 +71,7 @@ def _from_edges(settings: TissueSettings, folder: Path) -> Tissue:
 
 
 def _read_edges(path: Path) -> list[tuple[int, int]]:
-    rows = list(read_rows(path)[0].values())
+    rows = list(read_rows(path).values())
     is_pair = [len(row) == 2 and all(str(cell).strip().isdecimal() for cell in row) for row in rows]
     if not all(is_pair[1:]):
         raise BfgrnError(

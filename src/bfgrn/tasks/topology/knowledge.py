@@ -70,7 +70,7 @@ def gather_knowledge(adata: AnnData, inputs: list[str], settings: Settings) -> K
 
 def prior_origin(settings: Settings) -> str | None:
     """A sentence on whether a prior that bfgrn learned is independent of the data."""
-    if not settings.prior.grn or next(iter(read_rows(settings.prior.grn)[0].values()))[:6] != COLUMNS:
+    if not settings.prior.grn or next(iter(read_rows(settings.prior.grn).values()))[:6] != COLUMNS:
         return None
     record = Path(settings.prior.grn).expanduser().with_name("config.yaml")
     if record.is_file() and settings.data.path and (data := Path(settings.data.path).expanduser()).is_file():
