@@ -189,7 +189,7 @@ def settle(run: str | os.PathLike) -> None:
     """Before a run folder or its `model` is read: complete a swap that was cut off."""
     path = Path(run).expanduser()
     for folder in (path, *[path.parent] * (path.name == "model")):
-        with suppress(BfgrnError):  # a status file of someone else's, or an owner that is at it
+        with suppress(BfgrnError, OSError):  # not ours, not writable, or its owner is at it
             if "replaces" in read_status(folder):
                 with locked(folder):
                     complete_swap(folder)
