@@ -24,7 +24,7 @@ MOMENTS = {
     "during a checkpoint": ("unfinished/last.ckpt.partial", 0),
     "while training": ("unfinished/last.ckpt", 0.5),
     "while writing tables": ("unfinished/metrics.json", 0.02),
-    "while writing the model": ("unfinished/model", 0),
+    "while writing the model": ("unfinished/model/model.json", 0),
 }
 
 
