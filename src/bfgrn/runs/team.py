@@ -151,6 +151,7 @@ class Team:
         )
         try:
             yield
+            distributed.barrier()  # so that no rank takes the group down while an exchange is still open
         except RuntimeError as error:
             if "by peer" not in str(error):
                 raise
