@@ -8,7 +8,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from bfgrn.data.genes import match_one_to_one
-from bfgrn.data.matrices import Matrix, gaps_per_gene, take_columns
+from bfgrn.data.matrices import Matrix, dense, gaps_per_gene, take_columns
 from bfgrn.data.streamed import gathered, mapped, row_blocks
 
 
@@ -41,7 +41,7 @@ class Gaps:
 
         def fill(matrix: Matrix, rows: np.ndarray) -> Matrix:
             block = take_columns(matrix, self._columns)
-            block = block.toarray() if sparse.issparse(block) else block
+            block = dense(block)
             np.copyto(block, estimate(rows), where=take_columns(np.isnan(self._values[rows]), self.genes))
             return take_columns(_joined(matrix, block), order)
 

@@ -1,4 +1,4 @@
-"""The cells of a delimited text file or an xlsx sheet, as text. Every table and prior is read here."""
+"""The cells of a delimited text file or an xlsx sheet, as text. Every table and edge list is read here."""
 
 import csv
 import io

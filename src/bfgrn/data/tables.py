@@ -59,9 +59,7 @@ class Table:
             self.texts(i) for i in positions if not self._is_numeric(i) and self.starts_with_value(i, 20)
         ]
         # The buffer holds the text of all cells, and is searched far faster than they are.
-        if self.separator == ";" or (
-            texts and b"," in memoryview(pa.concat_arrays(texts).buffers()[2]).tobytes()
-        ):
+        if self.separator == ";" or (texts and b"," in pa.concat_arrays(texts).buffers()[2].to_pybytes()):
             cells = chain.from_iterable(pc.unique(column).to_pylist() for column in texts)
             self.decimal = decimal_mark(cells, self.separator)
         if self.decimal == ",":

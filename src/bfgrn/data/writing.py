@@ -1,6 +1,7 @@
 """Write tables and AnnData whole or not at all, with text that stays text in a spreadsheet."""
 
 import csv
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -56,7 +57,7 @@ def write_table(frame: pd.DataFrame, path: str | Path) -> None:
             texts.extend(safe.iloc[:, index].astype(str).unique())
     # A spreadsheet may split at another separator than ours, and so start a cell in the middle of a text.
     splittable = any(re.search(r"[;,\t\r]\s*[=+\-@]|\r", str(text)) for text in texts)
-    with _replacing(path) as partial:
+    with replacing(path) as partial:
         safe.to_csv(
             partial,
             sep="\t" if Path(path).suffix == ".tsv" else ",",
@@ -69,15 +70,14 @@ def write_table(frame: pd.DataFrame, path: str | Path) -> None:
 @names_may_repeat()
 def write_h5ad(adata: AnnData, path: str | Path) -> None:
     """Write `adata`, unchanged itself, with columns of any type turned into ones that h5ad can hold."""
-    matrices = {"X": adata.X} | {f"layers/{name}": layer for name, layer in named_layers(adata).items()}
+    layers = named_layers(adata)
+    matrices = {"X": adata.X} | {f"layers/{name}": layer for name, layer in layers.items()}
     streamed = {key: matrix for key, matrix in matrices.items() if isinstance(matrix, Streamed)}
     safe = AnnData(
         None if "X" in streamed else adata.X,
         obs=_storable(adata.obs),
         var=_storable(adata.var),
-        layers={
-            name: layer for name, layer in named_layers(adata).items() if f"layers/{name}" not in streamed
-        },
+        layers={name: layer for name, layer in layers.items() if f"layers/{name}" not in streamed},
         obsm={
             key: _storable(value) if isinstance(value, pd.DataFrame) else value
             for key, value in adata.obsm.items()
@@ -87,7 +87,7 @@ def write_h5ad(adata: AnnData, path: str | Path) -> None:
         varp=dict(adata.varp),
         uns=adata.uns,
     )
-    with _replacing(path) as partial, open_hdf5(partial, "w") as file:
+    with replacing(path) as partial, open_hdf5(partial, "w") as file:
         write_elem(file, "/", safe)
         for key in {"X", "raw"} & set(file):
             if getattr(safe, key) is None:  # older versions of anndata cannot read the mark for "nothing"
@@ -130,8 +130,14 @@ def _storable(frame: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns, index=pd.Index(map(str, frame.index), dtype=object))
 
 
+def flush(file: Path) -> None:
+    """Or a power cut could leave a new name on an empty file."""
+    with file.open("rb+") as stream:
+        os.fsync(stream.fileno())
+
+
 @contextmanager
-def _replacing(path: str | Path) -> Iterator[Path]:
+def replacing(path: str | Path) -> Iterator[Path]:
     """A file beside `path` that takes its place once the block has finished."""
     partial = Path(f"{path}.partial")
     try:

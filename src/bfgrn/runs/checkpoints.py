@@ -1,6 +1,5 @@
 """Checkpoints that are whole or absent, taken at the end of an epoch."""
 
-import os
 import time
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,8 @@ import torch
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.plugins.io import TorchCheckpointIO
+
+from bfgrn.data.writing import flush, replacing
 
 PAUSE = 20  # times as long as the last checkpoint took, so that they cost at most a twentieth of the time
 
@@ -43,12 +44,10 @@ class WholeFiles(TorchCheckpointIO):
     """Lightning writes through the system's temporary folder, which is atomic only on the same disk."""
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        partial = Path(f"{path}.partial")
-        with partial.open("wb") as file:
-            torch.save(checkpoint, file)
-            file.flush()
-            os.fsync(file.fileno())  # or a power cut could leave the new name on an empty file
-        partial.replace(path)
+        with replacing(path) as partial:
+            with partial.open("wb") as file:
+                torch.save(checkpoint, file)
+            flush(partial)
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
         """Without running code from it, which Lightning before 2.6 would."""

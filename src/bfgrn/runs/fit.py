@@ -72,7 +72,9 @@ class Fit(Result):
 
     def identity(self, settings: Settings) -> bytes | None:
         """What tells this model from others in the record of a command that did not read it from `run`."""
-        return None if settings.run or not settings.out else self.files()["model/model.json"]
+        return (
+            None if settings.run or not settings.out else model_files(self.module, self)["model/model.json"]
+        )
 
     def _is_in(self, path: str | os.PathLike) -> bool:
         with suppress(BfgrnError):

@@ -5,11 +5,11 @@ whoever opens the folder next can complete the swap from that list.
 """
 
 import json
-import os
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from bfgrn.data.writing import flush
 from bfgrn.messages import BfgrnError
 from bfgrn.tasks.saved import MODEL_FILES
 
@@ -76,9 +76,3 @@ def remove(folder: Path, names: list[str]) -> None:
     for inner in {parent for name in names for parent in PurePosixPath(name).parents[:-1]}:
         with suppress(OSError):
             (folder / inner).rmdir()
-
-
-def flush(file: Path) -> None:
-    """Or a power cut could leave a new name on an empty file."""
-    with file.open("rb+") as stream:
-        os.fsync(stream.fileno())
