@@ -74,11 +74,11 @@ def commands(paths):
 def steps(paths, rounds=7, batches=16):
     from pytorch_lightning import Callback, Trainer
 
+    from bfgrn.bfreg.classify import ClassifyTask
     from bfgrn.runs.epochs import Epochs
     from bfgrn.runs.preparing import prepare
     from bfgrn.runs.tracking import Tracker
     from bfgrn.settings import resolve
-    from bfgrn.tasks.classify import ClassifyTask
 
     logging.getLogger("pytorch_lightning").setLevel(logging.ERROR)
     path, seconds = paths[-1], {"streamed": [], "loaded": [], "bare": []}

@@ -16,9 +16,9 @@ import torch
 from bfreg_references import DenseEnhanced, PygAttention
 from torch import nn
 
-from bfgrn.data.priors import Prior
-from bfgrn.nn.bfreg.backbone import Backbone
-from bfgrn.nn.bfreg.levels import GraphLevel
+from bfgrn.bfreg.network.backbone import Backbone
+from bfgrn.bfreg.network.levels import GraphLevel
+from bfgrn.io.priors import Prior
 from bfgrn.settings.bfreg import BFRegSettings
 
 CELLS = 32

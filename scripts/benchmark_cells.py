@@ -22,8 +22,8 @@ from sklearn.linear_model import LogisticRegression
 
 import bfgrn
 from bfgrn import keys
-from bfgrn.data.reading import load_example
-from bfgrn.evaluation.classification import scores
+from bfgrn.io.reading import load_example
+from bfgrn.metrics.classification import scores
 from bfgrn.report.priors import paired_interval
 
 SEEDS = range(5)

@@ -16,10 +16,10 @@ from topology_data import BEELINE, beeline, dream4, dream4_knockouts, semrau, se
 from topology_suite import Case, suite
 
 import bfgrn
-from bfgrn.dynamics.solver import solve
-from bfgrn.dynamics.system_file import system_from
-from bfgrn.evaluation.networks import ranking_scores
-from bfgrn.evaluation.transport import wasserstein
+from bfgrn.metrics.networks import ranking_scores
+from bfgrn.metrics.transport import wasserstein
+from bfgrn.solve.solver import solve
+from bfgrn.systems.files import system_from
 
 SCORES = ["auprc", "chance_auprc", "correlation_auprc", "variance_auprc", "auroc"]
 

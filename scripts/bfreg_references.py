@@ -5,7 +5,7 @@ import math
 import torch
 from torch import nn
 
-from bfgrn.nn.bfreg.gates import LOGIT_BOUND
+from bfgrn.bfreg.network.gates import LOGIT_BOUND
 
 
 def to_cells_first(hidden):

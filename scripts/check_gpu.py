@@ -30,7 +30,7 @@ from pytorch_lightning.loops.optimization import _AutomaticOptimization, _Manual
 from small_cases import cases, train
 
 from bfgrn import keys
-from bfgrn.nn.replay import replayed
+from bfgrn.bfreg.cuda_graphs import replayed
 
 
 @contextmanager

@@ -28,5 +28,5 @@ fi
 export LD_LIBRARY_PATH="$folder/env/lib"  # or the first wheel to load picks a C++ library too old for that torch
 "$python" -m pip list --format freeze | grep -iE '^(anndata|numpy|pandas|scikit-learn|torch)==' | xargs
 "$python" -m pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal -p no:cacheprovider "${strict[@]}" \
-    tests/test_every_task.py tests/data tests/runs/test_{saved,stops,tracking}.py tests/tasks/test_sweeps.py \
+    tests/test_every_task.py tests/data tests/io tests/runs/test_{saved,stops,sweeps,tracking}.py \
     --ignore tests/data/test_public_data.py -k 'not each_job_of_a_sweep'

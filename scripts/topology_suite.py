@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.cluster.vq import kmeans2
 
-from bfgrn.dynamics.system import System
+from bfgrn.systems.system import System
 
 STEP = 0.01
 CELLS = 1500

@@ -7,10 +7,10 @@ from torchcfm import ExactOptimalTransportConditionalFlowMatcher
 from torchcfm.models import MLP
 from torchdiffeq import odeint
 
-from bfgrn.data.cells import at_most
-from bfgrn.evaluation.flows import Components, mixed, spread_ratio
-from bfgrn.evaluation.transport import wasserstein
-from bfgrn.tasks.flow.scoring import MOST_SCORED
+from bfgrn.bfreg.flow.scoring import MOST_SCORED
+from bfgrn.data.matrices import at_most
+from bfgrn.metrics.flows import Components, mixed, spread_ratio
+from bfgrn.metrics.transport import wasserstein
 
 STEPS, BATCH = 1000, 128
 

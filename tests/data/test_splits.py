@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bfgrn import keys
-from bfgrn.data.reading import read_data
 from bfgrn.data.splits import split_rows
+from bfgrn.io.reading import read_data
 from bfgrn.messages import BfgrnError
 from bfgrn.settings import DataSettings
 

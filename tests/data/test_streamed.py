@@ -9,8 +9,8 @@ from scipy import sparse
 
 import bfgrn
 from bfgrn import BfgrnError, keys
-from bfgrn.data.reading import read_data
 from bfgrn.data.streamed import Streamed, gathered, row_blocks
+from bfgrn.io.reading import read_data
 from bfgrn.settings import DataSettings
 
 CELLS, GENES = 203, 60
@@ -63,8 +63,8 @@ def test_any_rows_of_any_layer_read_as_in_memory(atlas, layer):
 
 
 def test_a_large_layer_streams_unasked_and_is_never_read_whole(atlas, monkeypatch):
-    monkeypatch.setattr("bfgrn.data.annotated.MOST_IN_MEMORY", 1000)
-    monkeypatch.setattr("bfgrn.data.annotated.BLOCK_VALUES", 700)
+    monkeypatch.setattr("bfgrn.io.h5ad.MOST_IN_MEMORY", 1000)
+    monkeypatch.setattr("bfgrn.io.h5ad.BLOCK_VALUES", 700)
     sizes, read = [], h5py.Dataset.__getitem__
 
     def counted(*arguments, **options):

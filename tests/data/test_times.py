@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bfgrn.data.reading import read_data
 from bfgrn.data.times import held_out_rows, parse_times
+from bfgrn.io.reading import read_data
 from bfgrn.messages import BfgrnError, collect_findings
 from bfgrn.settings import DataSettings
 

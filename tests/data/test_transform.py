@@ -6,8 +6,8 @@ from anndata import AnnData
 from scipy import sparse
 
 from bfgrn.data import streamed
-from bfgrn.data.reading import read_data
 from bfgrn.data.transform import Transform
+from bfgrn.io.reading import read_data
 from bfgrn.messages import BfgrnError, collect_findings
 from bfgrn.settings import DataSettings
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from bfgrn.evaluation.flows import Comparison
+from bfgrn.metrics.flows import Comparison
 from bfgrn.report.flows import describe_flow
 
 

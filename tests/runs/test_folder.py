@@ -16,7 +16,7 @@ from small_cases import train
 
 import bfgrn
 from bfgrn import BfgrnError
-from bfgrn.data.writing import write_h5ad
+from bfgrn.io.writing import write_h5ad
 from bfgrn.runs.lock import locked
 
 TIMES = np.arange(8.0)
@@ -184,7 +184,7 @@ def test_a_file_system_without_locks(tmp_path, decay, fit_into, monkeypatch, num
             super().__init__(name, *more, **options)
 
     monkeypatch.setattr(fcntl, "flock", refuse)
-    monkeypatch.setattr("bfgrn.data.hdf5.h5py", SimpleNamespace(**vars(h5py) | {"File": WithoutLocks}))
+    monkeypatch.setattr("bfgrn.io.hdf5.h5py", SimpleNamespace(**vars(h5py) | {"File": WithoutLocks}))
     bfgrn.simulate(decay, out=tmp_path / "made")
     (tmp_path / ".owner").write_text(f"{os.getpid()} another-node 1.0")
     assert fit_into(tmp_path, tmp_path / "made" / "data.h5ad").trusted

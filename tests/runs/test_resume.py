@@ -41,7 +41,7 @@ def stop_after(monkeypatch):
 )
 def test_a_resumed_run_ends_like_an_unbroken_one(cases, tmp_path, stop_after, monkeypatch, name):
     if name == "snapshot_paper":  # its scoring is a whole search, and changes no weight
-        monkeypatch.setattr("bfgrn.tasks.snapshot.paper.PaperDensity.evaluate", lambda *_: Result())
+        monkeypatch.setattr("bfgrn.pinn.snapshot.paper.PaperDensity.evaluate", lambda *_: Result())
     train(cases[name], trainer=EPOCHS, out=tmp_path / "unbroken")
     stop_after |= {1, 4}  # the last leaves only the scoring
     for _ in range(2):
@@ -58,7 +58,7 @@ def test_two_processes_resume_and_leave_none_behind(cases, tmp_path, stop_after)
     stop_after.add(2)
     with pytest.raises(Stop):
         train(cases["classify"], **options, out=tmp_path / "run")
-    assert not any("bfgrn.runs.helper" in child.cmdline() for child in psutil.Process().children())
+    assert not any("bfgrn.runs.worker" in child.cmdline() for child in psutil.Process().children())
     train(cases["classify"], **options, out=tmp_path / "run")
     assert outcome(tmp_path / "run") == outcome(tmp_path / "unbroken")
 

@@ -8,13 +8,13 @@ import pandas as pd
 
 from bfgrn.analysis.steady_states import state_table
 from bfgrn.analysis.tissue_size import scan_tissue_size
-from bfgrn.dynamics.circuit import Circuit
-from bfgrn.dynamics.continuation import Continuation
-from bfgrn.dynamics.equilibria import Field
 from bfgrn.messages import BfgrnError, listed, suggest
 from bfgrn.report.result import Result
 from bfgrn.report.states import draw_branches
 from bfgrn.settings import Settings
+from bfgrn.solve.circuit import Circuit
+from bfgrn.solve.continuation import Continuation
+from bfgrn.solve.equilibria import Field
 
 
 def analyze(circuit: Circuit, settings: Settings) -> Result:

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from bfgrn.data.memory import require_memory
-from bfgrn.dynamics.circuit import Circuit
-from bfgrn.dynamics.course import Course
-from bfgrn.dynamics.scales import ParameterSpace
-from bfgrn.evaluation.information import sensitivities
+from bfgrn.estimate.information import sensitivities
+from bfgrn.estimate.problem import Course
+from bfgrn.estimate.scales import ParameterSpace
 from bfgrn.messages import BfgrnError, listed
 from bfgrn.report.design import draw_information
 from bfgrn.report.result import Result
 from bfgrn.settings import Settings
+from bfgrn.solve.circuit import Circuit
 
 AVERAGED_SERIES = 8
 UNKNOWN = 10.0  # the relative standard error of a parameter that nothing is known of

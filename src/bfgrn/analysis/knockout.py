@@ -5,15 +5,15 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from bfgrn.analysis.fates import cell_fates, primed_state
 from bfgrn.data.roles import as_list
-from bfgrn.dynamics.circuit import Circuit
-from bfgrn.dynamics.equilibria import depends_on_time
-from bfgrn.dynamics.fates import cell_fates, primed_state
-from bfgrn.dynamics.solver import solve
 from bfgrn.messages import BfgrnError, listed
 from bfgrn.report.knockouts import CONDITIONS, draw_effects, draw_fates
 from bfgrn.report.result import Result
 from bfgrn.settings import Settings
+from bfgrn.solve.circuit import Circuit
+from bfgrn.solve.equilibria import depends_on_time
+from bfgrn.solve.solver import solve
 
 POINTS = 61
 MOST_CELLS = 256

@@ -5,13 +5,13 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from bfgrn.dynamics.circuit import Circuit
-from bfgrn.dynamics.equilibria import QUIET_ROUNDS, Field, find_equilibria
-from bfgrn.dynamics.fates import state_labels
+from bfgrn.analysis.fates import state_labels
 from bfgrn.messages import listed
 from bfgrn.report.result import Result
 from bfgrn.report.states import draw_states
 from bfgrn.settings import Settings
+from bfgrn.solve.circuit import Circuit
+from bfgrn.solve.equilibria import QUIET_ROUNDS, Field, find_equilibria
 
 OWN_COLUMNS = ("stable", "leading_eigenvalue", "label", "branch", "value")
 

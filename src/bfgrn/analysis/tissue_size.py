@@ -6,14 +6,14 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from bfgrn.dynamics.circuit import Circuit
-from bfgrn.dynamics.equilibria import Equilibria, Field, find_equilibria
-from bfgrn.dynamics.tissue import Tissue, build_tissue
 from bfgrn.messages import BfgrnError, listed, progress
 from bfgrn.report.result import Result
 from bfgrn.report.states import draw_sizes
 from bfgrn.settings import Settings, TissueSettings
 from bfgrn.settings.sections import MOST_CELLS
+from bfgrn.solve.circuit import Circuit
+from bfgrn.solve.equilibria import Equilibria, Field, find_equilibria
+from bfgrn.systems.tissue import Tissue, build_tissue
 
 USUAL_SIZES = (1, 15)
 

@@ -73,7 +73,7 @@ def _run(command: str, settings: Settings) -> None:
 def _load_libraries(with_model: bool) -> None:
     """Their million objects stay for good, so the garbage collector is kept from going through them."""
     gc.disable()
-    for module in ("runs.commands", "report.page", *["tasks.base"] * with_model):
+    for module in ("runs.commands", "report.page", *["training.task"] * with_model):
         import_module(f"bfgrn.{module}")
     gc.freeze()
     gc.set_threshold(50_000)

@@ -1,1 +1,1 @@
-"""Files to AnnData: reading, checks, priors, transforms, splits and data modules."""
+"""Data in memory: key columns, times, experiments, transforms and splits."""

@@ -134,3 +134,10 @@ def position(matrix: Matrix, flagged: np.ndarray) -> tuple[int, int]:
     if sparse.issparse(matrix):
         return int(np.searchsorted(matrix.indptr, first, side="right")) - 1, int(matrix.indices[first])
     return divmod(first, matrix.shape[1])
+
+
+def at_most(rows: np.ndarray, count: int) -> np.ndarray:
+    """`rows`, or always the same sample of `count` of them."""
+    if len(rows) <= count:
+        return rows
+    return np.sort(np.random.default_rng(0).choice(rows, count, replace=False))

@@ -42,6 +42,10 @@ def plain_name(name: object) -> str:
     return re.sub(r"[\s_.\-#]+", "", str(name)).casefold()
 
 
+# A spreadsheet runs a cell that starts like this, unless it is a plain number or a lone sign.
+_FORMULA = re.compile(r"(?![+-](\d+\.?\d*([eE][+-]?\d+)?|inf)?\Z)(\s*[=+\-@]|[\t\r])")
+
+
 def find_column(name: str, columns: Iterable[str]) -> str | None:
     """The column called `name`: exactly, or else but for case, spaces and a unit, as in `Time (h)`."""
     columns = list(columns)
@@ -74,3 +78,13 @@ def is_bookkeeping(name: str) -> bool:
     """Whether a column of numbers is something other than a gene, going by its name."""
     plain = plain_name(name)
     return bool(_BOOKKEEPING.fullmatch(plain) or _SAMPLE.fullmatch(plain)) and plain not in _ALSO_GENES
+
+
+def guarded(cell: object) -> object:
+    """Text that a spreadsheet would run as a formula, behind an apostrophe; anything else as it is."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def unguarded(text: str) -> str:
+    """The text that `guarded` was given, so that a table written here reads back the same."""
+    return text[1:] if text.startswith("'") and _FORMULA.match(text[1:]) else text

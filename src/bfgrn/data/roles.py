@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 
 from bfgrn import keys
-from bfgrn.data.names import find_column
+from bfgrn.data.names import find_column, unguarded
 from bfgrn.data.numbers import MISSING_LABELS
 from bfgrn.data.times import describe_times, parse_times
-from bfgrn.data.writing import unguarded
 from bfgrn.messages import BfgrnError, listed, note, suggest, warn
 from bfgrn.settings import DataSettings
 

@@ -9,8 +9,8 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from bfgrn import keys
-from bfgrn.evaluation.classification import class_f1, confusion, scores
 from bfgrn.messages import listed
+from bfgrn.metrics.classification import class_f1, confusion, scores
 from bfgrn.report.names import FONT, literal, text_width
 from bfgrn.report.result import Result
 from bfgrn.report.style import dots, name_axes, panels, some_of

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from bfgrn.data.tracks import Tracks
-    from bfgrn.dynamics.course import Course
+    from bfgrn.estimate.problem import Course
 
 MOST_LINES = 8
 MOST_MARKERS = 100  # on one line

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bfgrn.data.populations import Snapshot
-from bfgrn.evaluation.flows import Comparison
+from bfgrn.metrics.flows import Comparison
 from bfgrn.report.populations import draw_populations
 from bfgrn.report.result import Result
 from bfgrn.report.style import MOST_PANELS, name_axes, panels, rival, some_of

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bfgrn.evaluation.forecasts import gene_scores
+from bfgrn.metrics.forecasts import gene_scores
 from bfgrn.report.result import Result
 from bfgrn.report.style import GREY, colour, dots, gene_panels, name_axes, panels, rival, some_of
 from bfgrn.report.units import time_label, value_scale

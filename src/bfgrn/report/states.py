@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
-    from bfgrn.dynamics.continuation import Continuation
-    from bfgrn.dynamics.system import System
+    from bfgrn.solve.continuation import Continuation
+    from bfgrn.systems.system import System
 
 MARKERS = {"fold": "o", "branch": "s", "hopf": "D"}
 STATES = {

@@ -9,7 +9,7 @@ from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
-from bfgrn.data.writing import flush, replacing
+from bfgrn.io.writing import flush, replacing
 
 PAUSE = 20  # times as long as the last checkpoint took, so that they cost at most a twentieth of the time
 

@@ -15,11 +15,11 @@ from bfgrn.runs.preparing import prepare
 from bfgrn.runs.running import running
 from bfgrn.runs.tracking import require_login, tracking
 from bfgrn.settings import Settings
-from bfgrn.tasks.saved import blaming_edits, task_class
+from bfgrn.training.saved import blaming_edits, task_class
 
 
 def simulate(settings: Settings) -> Result:
-    from bfgrn.report.simulation import describe_simulation
+    from bfgrn.analysis.simulation import describe_simulation
 
     with running("simulate", settings) as run:
         return run.finish(describe_simulation(settings))
@@ -27,7 +27,7 @@ def simulate(settings: Settings) -> Result:
 
 def train(settings: Settings, source: Source | None = None) -> Fit:
     require_login(settings.logger)
-    from bfgrn.runs.team import Team
+    from bfgrn.runs.distributed import Team
     from bfgrn.runs.training import follow, train_and_evaluate
 
     source = choose_source(settings, source)
@@ -64,8 +64,8 @@ def predict(settings: Settings) -> Result:
 
 
 def analyze(settings: Settings, fit: Fit | None = None) -> Result:
-    from bfgrn.dynamics.circuit import Circuit
-    from bfgrn.dynamics.system_file import load_system
+    from bfgrn.solve.circuit import Circuit
+    from bfgrn.systems.files import load_system
 
     if (settings.system is None) == (settings.run is None and fit is None):
         raise BfgrnError("An analysis needs one of system=FILE and run=FOLDER, and not both.")

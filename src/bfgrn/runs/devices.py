@@ -13,8 +13,8 @@ from pytorch_lightning.strategies import DDPStrategy
 from torch import Tensor, nn
 
 from bfgrn.messages import note, warn
-from bfgrn.nn.synced_norm import SyncedBatchNorm
-from bfgrn.runs.team import Team
+from bfgrn.runs.distributed import Team
+from bfgrn.runs.synced_norm import SyncedBatchNorm
 
 
 def trainer_options(team: Team, plugins: list[Any], callbacks: list[Callback]) -> dict[str, Any]:

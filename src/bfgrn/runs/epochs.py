@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from bfgrn.messages import BfgrnError, log
 from bfgrn.runs.tracking import Tracker
-from bfgrn.tasks.base import Task
+from bfgrn.training.task import Task
 
 
 def seed(number: int) -> None:

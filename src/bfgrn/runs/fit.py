@@ -12,8 +12,8 @@ import pandas as pd
 from anndata import AnnData
 
 from bfgrn.data.names import find_column
-from bfgrn.data.reading import read_data
 from bfgrn.data.times import check_unit, time_unit
+from bfgrn.io.reading import read_data
 from bfgrn.messages import BfgrnError, log
 from bfgrn.report.result import Result
 from bfgrn.report.units import Units
@@ -22,10 +22,10 @@ from bfgrn.runs.inputs import Source, choose_source
 from bfgrn.runs.provenance import Provenance
 from bfgrn.runs.running import result_of, running
 from bfgrn.settings import Settings, override, resolve
-from bfgrn.tasks.saved import blaming_edits, load_model, model_files
+from bfgrn.training.saved import blaming_edits, load_model, model_files
 
 if TYPE_CHECKING:
-    from bfgrn.tasks.base import Task
+    from bfgrn.training.task import Task
 
 # These describe the training data alone, and are not replayed on a query.
 TRAINING_ONLY = dict.fromkeys(["path", "example", "genes", "split_key", "holdout_times", "stream"])
@@ -85,7 +85,7 @@ class Fit(Result):
         """The `predict` command: its whole result, written to `settings.out` if that is given."""
         import torch
 
-        from bfgrn.runs.team import accelerator_of
+        from bfgrn.runs.distributed import accelerator_of
 
         trained = self.module.settings
         settings.task, settings.model = trained.task, trained.model

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from bfgrn.data.writing import flush, write_h5ad, write_table
+from bfgrn.io.writing import flush, write_h5ad, write_table
 from bfgrn.messages import BfgrnError, listed, log
 from bfgrn.report.result import Result
 from bfgrn.runs.lock import locked

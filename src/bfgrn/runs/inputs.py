@@ -7,11 +7,11 @@ from typing import TypeAlias
 from anndata import AnnData
 from pandas import DataFrame
 
-from bfgrn.data.annotated import files_of
-from bfgrn.data.reading import load_example
+from bfgrn.io.h5ad import files_of
+from bfgrn.io.reading import load_example
 from bfgrn.runs.status import STATUS
 from bfgrn.settings import Settings, plain
-from bfgrn.tasks.saved import MODEL_FILES, model_folder
+from bfgrn.training.saved import MODEL_FILES, model_folder
 
 Source: TypeAlias = str | os.PathLike | DataFrame | AnnData
 
@@ -47,7 +47,7 @@ def input_files(command: str, settings: Settings, source: Source | None) -> list
         files += [model_folder(run) / name for run in runs for name in MODEL_FILES]
     files += [Path(settings.reference).expanduser()] if settings.reference else []
     if settings.system:
-        from bfgrn.dynamics.system_file import tissue_file  # SymPy is slow to import
+        from bfgrn.systems.files import tissue_file  # SymPy is slow to import
 
         files += filter(None, [tissue_file(settings.system)])
     return [path for path in files if os.path.isfile(path)]  # noqa: PTH113 (it never raises)

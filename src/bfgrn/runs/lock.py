@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from bfgrn.data.hdf5 import NO_LOCKS
+from bfgrn.io.hdf5 import NO_LOCKS
 from bfgrn.messages import BfgrnError
 
 _BUSY = "Another process is writing to {}. Wait for it, or choose another out=."

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from bfgrn.data.reading import read_data
 from bfgrn.data.times import time_unit
+from bfgrn.io.reading import read_data
 from bfgrn.messages import BfgrnError, note
 from bfgrn.runs.inputs import Source
 from bfgrn.settings import DataSettings, Settings, changed
-from bfgrn.tasks.saved import task_class
+from bfgrn.training.saved import task_class
 
 if TYPE_CHECKING:
     from pytorch_lightning import LightningDataModule

@@ -12,7 +12,7 @@ import yaml
 from anndata import AnnData
 from pandas import DataFrame
 
-from bfgrn.data.writing import named_layers
+from bfgrn.io.writing import named_layers
 from bfgrn.messages import BfgrnError
 from bfgrn.runs.inputs import Source, input_files
 from bfgrn.settings import Settings, plain, resolve

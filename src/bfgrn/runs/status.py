@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from bfgrn.data.writing import flush
+from bfgrn.io.writing import flush
 from bfgrn.messages import BfgrnError
-from bfgrn.tasks.saved import MODEL_FILES
+from bfgrn.training.saved import MODEL_FILES
 
 STATUS = "status.json"
 WORK = "unfinished"

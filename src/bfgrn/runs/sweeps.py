@@ -12,7 +12,7 @@ from bfgrn.report.sweeps import describe_sweep
 from bfgrn.runs.folder import settle
 from bfgrn.runs.status import STATUS, finished_run, read_status
 from bfgrn.settings import resolve
-from bfgrn.tasks.saved import task_class
+from bfgrn.training.saved import task_class
 
 
 def collect_jobs(sweep: Path) -> Result:

@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from bfgrn.data.writing import write_table
+from bfgrn.io.writing import write_table
 from bfgrn.messages import BfgrnError
 from bfgrn.runs.folder import HISTORY, RUN_ID
 from bfgrn.settings import LoggerSettings, Settings, plain
-from bfgrn.tasks.saved import model_files
+from bfgrn.training.saved import model_files
 
 if TYPE_CHECKING:
     from bfgrn.runs.fit import Fit

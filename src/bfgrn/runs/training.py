@@ -11,20 +11,20 @@ import torch
 from pytorch_lightning import Callback, LightningDataModule, Trainer
 from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
+from bfgrn.bfreg.cuda_graphs import replayed
 from bfgrn.messages import log, note
-from bfgrn.nn.replay import replayed
 from bfgrn.report.result import Result
 from bfgrn.runs.checkpoints import LastCheckpoint, WholeFiles
 from bfgrn.runs.devices import dense_layers_in_bfloat16, trainer_options
+from bfgrn.runs.distributed import Team
 from bfgrn.runs.epochs import Epochs, seed
 from bfgrn.runs.folder import CHECKPOINT
 from bfgrn.runs.inputs import Source
 from bfgrn.runs.preparing import prepare
-from bfgrn.runs.team import Team
 from bfgrn.runs.tracking import Tracker
 from bfgrn.settings import Settings
-from bfgrn.tasks.base import Task
-from bfgrn.tasks.saved import task_class
+from bfgrn.training.saved import task_class
+from bfgrn.training.task import Task
 
 
 def train_and_evaluate(

@@ -45,5 +45,5 @@ SPEC = TaskSpec(
         # Only the MLP's features have unit scale, as the backbone's do; the noise would drown the others'.
         *(Classifier(name=name, linear_path=False, noise=float(name == "mlp")) for name in BASELINES),
     ],
-    module="bfgrn.tasks.classify:ClassifyTask",
+    module="bfgrn.bfreg.classify:ClassifyTask",
 )

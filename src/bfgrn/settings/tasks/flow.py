@@ -62,5 +62,5 @@ SPEC = TaskSpec(
         FlowNetwork(name="mlp"),
         FlowNetwork(name="mlp_s", head=16),
     ],
-    module="bfgrn.tasks.flow.task:FlowTask",
+    module="bfgrn.bfreg.flow.task:FlowTask",
 )

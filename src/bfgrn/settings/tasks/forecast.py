@@ -55,5 +55,5 @@ SPEC = TaskSpec(
         ),
         *(Forecaster(name=name, decoder="mlp", early_stopping=True) for name in BASELINES),
     ],
-    module="bfgrn.tasks.forecast.task:ForecastTask",
+    module="bfgrn.bfreg.forecast.task:ForecastTask",
 )

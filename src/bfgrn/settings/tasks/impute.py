@@ -41,5 +41,5 @@ SPEC = TaskSpec(
         BFRegImputer(**PAPER, linear_path=False, hurdle=False, vary_hidden=False),
         *(Imputer(name=name, linear_path=False) for name in BASELINES),
     ],
-    module="bfgrn.tasks.impute:ImputeTask",
+    module="bfgrn.bfreg.impute:ImputeTask",
 )

@@ -41,5 +41,5 @@ SPEC = TaskSpec(
     question="which parameters produced this time course, as learned from many simulations?",
     task=Regress(),
     models=[FeedForward()],
-    module="bfgrn.tasks.regress.task:RegressTask",
+    module="bfgrn.pinn.regress.task:RegressTask",
 )

@@ -56,5 +56,5 @@ SPEC = TaskSpec(
     question="which parameters produced these populations, each measured once?",
     task=Snapshot(),
     models=[Characteristics(), PaperDensity()],
-    module="bfgrn.tasks.snapshot.task:SnapshotTask",
+    module="bfgrn.pinn.snapshot.task:SnapshotTask",
 )

@@ -35,5 +35,5 @@ SPEC = TaskSpec(
     question="who regulates whom, and with what sign?",
     task=Topology(),
     models=[SparseHill()],
-    module="bfgrn.tasks.topology.task:TopologyTask",
+    module="bfgrn.topology.task:TopologyTask",
 )

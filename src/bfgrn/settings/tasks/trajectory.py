@@ -51,5 +51,5 @@ SPEC = TaskSpec(
     question="which parameters produced these tracked cells or time courses?",
     task=Trajectory(),
     models=[GaussNewtonPinn(), PaperPinn()],
-    module="bfgrn.tasks.trajectory.task:TrajectoryTask",
+    module="bfgrn.pinn.trajectory.task:TrajectoryTask",
 )

@@ -1,0 +1,1 @@
+"""The models of Dai et al.: classification, imputation, forecasts and flows."""

@@ -1,1 +1,0 @@
-"""Systems of equations, tissues and solvers. Nothing trains here."""

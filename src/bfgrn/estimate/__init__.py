@@ -1,0 +1,1 @@
+"""The estimation problem: noise, likelihood, the search for its optimum, and intervals."""

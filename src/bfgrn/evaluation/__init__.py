@@ -1,1 +1,0 @@
-"""Metrics, baselines, controls and intervals."""

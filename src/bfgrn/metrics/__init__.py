@@ -1,0 +1,1 @@
+"""Scores, baselines, controls and optimal transport."""

@@ -1,1 +1,0 @@
-"""Networks and optimisers in plain torch."""

@@ -1,0 +1,1 @@
+"""The models of Mircea et al.: trajectories, snapshots and the feed-forward baseline."""

@@ -1,0 +1,1 @@
+"""Solutions of a system: in time, with sensitivities, and at steady state."""

@@ -1,0 +1,1 @@
+"""Equations: the system file, its expressions, tissues and events."""

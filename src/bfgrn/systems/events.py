@@ -1,0 +1,32 @@
+"""Boluses and triggered events: sudden changes of the state."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sympy import Expr, Symbol
+
+from bfgrn.systems.expressions import TIME
+
+
+@dataclass(frozen=True)
+class Jump:
+    """In each cell in which `trigger` rises from below 0 to 0 or more, the G genes become `state`."""
+
+    trigger: Expr
+    state: tuple[Expr, ...]
+    is_timed: bool  # a bolus also acts if its time is the very start
+
+
+def jumps_of(
+    event: Mapping[str, Any], genes: Sequence[Symbol], parse: Callable[[str, str], Expr]
+) -> list[Jump]:
+    added, assigned = event.get("add", {}), event.get("set", {})
+    state = tuple(
+        parse(assigned.get(gene.name, f"`{gene.name}`"), "an event")
+        + parse(added.get(gene.name, "0"), "an event")
+        for gene in genes
+    )
+    if "when" in event:
+        return [Jump(parse(event["when"], "the trigger of an event"), state, False)]
+    return [Jump(TIME - parse(time, "the time of an event"), state, True) for time in event["at"]]

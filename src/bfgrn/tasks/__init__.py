@@ -1,1 +1,0 @@
-"""One LightningModule per task: its loss, its predictions and its tables."""

@@ -1,1 +1,0 @@
-"""What the tasks built on BFReg-NN share."""

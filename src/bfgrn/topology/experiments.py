@@ -1,0 +1,59 @@
+"""The data as a circuit meets it: for each experiment, where cells start and what they become."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bfgrn.topology.expression import Expression
+from bfgrn.topology.timing import Course, Timing
+
+STAGES = 10  # of pseudotime
+
+
+@dataclass
+class Experiment:
+    """T stages. In a track, each holds one row."""
+
+    stages: list[np.ndarray]
+    times: np.ndarray  # [T]
+    earliest: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # the earlier half of a first bin
+
+    def levels(self, expression: Expression) -> np.ndarray:
+        """[T − 1, I]: the scaled inputs that act up to each later stage."""
+        return np.array(
+            [expression.values[rows, len(expression.genes) :].mean(axis=0) for rows in self.stages[1:]]
+        )
+
+    def unperturbed(self, expression: Expression) -> "Experiment":
+        """The longest stretch on which no unknown perturbation acts. It may be a single stage."""
+        breaks = np.flatnonzero([expression.perturbation[rows].any() for rows in self.stages[:-1]]) + 1
+        longest = max(np.split(np.arange(len(self.times)), breaks), key=len)
+        return Experiment([self.stages[at] for at in longest], self.times[longest], self.earliest)
+
+
+def gather_experiments(timing: Timing) -> list[Experiment]:
+    """An ODE knows no branches, so they are pooled: the first cells of each, then the next, and so on."""
+    if timing.kind != "pseudotime":
+        parts = (course.by_time() for course in timing.courses)
+        return [
+            Experiment([s.rows for s in stages], np.array([s.times[0] for s in stages])) for stages in parts
+        ]
+    branches: dict[int, list[Course]] = defaultdict(list)
+    for course in timing.courses:
+        branches[course.experiment].append(course)
+    return [_pooled(courses) for courses in branches.values()]
+
+
+def _pooled(courses: list[Course]) -> Experiment:
+    rows = np.concatenate([course.rows for course in courses])
+    times = np.concatenate([course.times for course in courses])
+    place = STAGES * np.concatenate([course.progress() for course in courses])
+    stage = place.astype(int)
+    numbers = np.unique(stage)
+    means = np.array([times[stage == number].mean() for number in numbers])
+    # Branches with clocks of very different lengths could make the pooled one run backwards.
+    is_later = np.r_[True, means[1:] > np.maximum.accumulate(means)[:-1]]
+    return Experiment(
+        [rows[stage == number] for number in numbers[is_later]], means[is_later], rows[place < 0.5]
+    )
