@@ -19,7 +19,7 @@ def summarise(jobs: pd.DataFrame, metric: str, higher_is_better: bool) -> Result
             group = group[group[PRIOR_KEY] == "real"]
         if len(files := edge_files(group)) > 1:
             result.tables[EDGES_FILE] = edges = pooled_edges(read_edge_files(files))
-            result.verdict.append(
+            result.say(
                 f"Of {len(edges):,} edges listed by any of {len(files)} seeds{where}, "
                 f"{(edges['frequency'] > 0.5).sum():,} are listed by most: see edges{suffix}.tsv."
             )

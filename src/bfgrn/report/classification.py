@@ -38,8 +38,7 @@ def describe_test(
     result = Result(arrays={"predictions.h5ad": predictions})
     test = (predictions.obs[keys.SPLIT] == "test").to_numpy()
     if not test.any():
-        result.verdict = ["No cell was held out, so nothing says how well the model labels new cells."]
-        result.trusted = False
+        result.doubt("No cell was held out, so nothing says how well the model labels new cells.")
         return result
     given = predictions.obs[keys.GIVEN_LABEL][test].astype(str)
     trained = list(predictions.uns[keys.CLASSES])
@@ -52,39 +51,34 @@ def describe_test(
     probabilities = padded(np.asarray(predictions.obsm[keys.PROBABILITIES])[test])
     own = scores(truth, probabilities)
     result.metrics |= own
-    result.verdict.append(f"On {test.sum():,} test cells, split by {unit}: {_in_words(own)}.")
+    result.say(f"On {test.sum():,} test cells, split by {unit}: {_in_words(own)}.")
     for name, theirs in peers.items():
         found = scores(truth, padded(theirs))
         result.metrics |= {f"{name}_{metric}": value for metric, value in found.items()}
-        result.verdict.append(f"{PEERS[name]}, on the same split: {_in_words(found)}.")
+        result.say(f"{PEERS[name]}, on the same split: {_in_words(found)}.")
     right = probabilities.argmax(1) == truth
     lead, trials = right.astype(int) - (peers["logistic"].argmax(1) == truth), "cells"
     if donor_p is not None:
         lead, trials = np.bincount(predictions.obs[keys.GROUP].cat.codes[test], lead), "groups"
         count = predictions.obs[keys.GROUP][test].nunique()
-        result.verdict.append(
-            f"The label belongs to the group, so these scores rest on {count:,} test groups."
-        )
-    result.verdict.append(_against_logistic(lead, trials))
+        result.say(f"The label belongs to the group, so these scores rest on {count:,} test groups.")
+    result.say(_against_logistic(lead, trials))
 
     counts = confusion(truth, probabilities.argmax(1), len(classes))
     per_class = pd.DataFrame({"class": classes, "test_cells": counts.sum(1), "f1": class_f1(counts)})
     if len(weak := per_class["class"][per_class["f1"] < WEAK_F1]):
-        result.verdict.append(f"Do not rely on these classes, whose F1 is under {WEAK_F1}: {listed(weak)}.")
+        result.say(f"Do not rely on these classes, whose F1 is under {WEAK_F1}: {listed(weak)}.")
     if len(flags := predictions.obs[keys.UNFAMILIAR][predictions.obs[keys.GIVEN_LABEL].isna().to_numpy()]):
-        result.verdict.append(
+        result.say(
             f"{len(flags):,} cells had no label and now have one; {flags.sum():,} of them are unlike the "
             f"training cells, and marked in obs['{keys.UNFAMILIAR}']."
         )
     if _no_better_than_guessing(counts):
-        result.trusted = False
-        result.verdict.insert(
-            0, "Do not rely on these labels: on the test cells they are not clearly better than chance."
+        result.doubt(
+            "Do not rely on these labels: on the test cells they are not clearly better than chance."
         )
     elif donor_p is not None and donor_p > DONOR_LEVEL:
-        result.trusted = False
-        result.verdict.insert(
-            0,
+        result.doubt(
             f"Do not rely on these labels: the {unit} are too few, or differ too little by class, to rule out "
             f"chance (p = {donor_p:.2f}).",
         )
@@ -112,16 +106,14 @@ def describe_labels(predictions: AnnData) -> Result:
         tables={"classes.csv": table.rename_axis("class").reset_index()},
         arrays={"predictions.h5ad": predictions},
     )
-    if unfamiliar.any():
-        result.trusted = bool(unfamiliar.mean() < MANY_UNFAMILIAR)
-        result.verdict.insert(
-            1 if result.trusted else 0,
-            f"{unfamiliar.sum():,} cells ({unfamiliar.mean():.0%}) are unlike the training cells, so their "
-            f"labels are guesses: obs['{keys.UNFAMILIAR}'] marks them, and their confidence is 0."
-            + (
-                "" if result.trusted else " Look for new cell types, a batch effect or another normalisation."
-            ),
-        )
+    guesses = (
+        f"{unfamiliar.sum():,} cells ({unfamiliar.mean():.0%}) are unlike the training cells, so their "
+        f"labels are guesses: obs['{keys.UNFAMILIAR}'] marks them, and their confidence is 0."
+    )
+    if unfamiliar.mean() >= MANY_UNFAMILIAR:
+        result.doubt(f"{guesses} Look for new cell types, a batch effect or another normalisation.")
+    elif unfamiliar.any():
+        result.say(guesses)
     return result
 
 

@@ -41,32 +41,34 @@ def describe_flow(comparisons: list[Comparison], conditions: list[str], unit: st
     # A baseline that only some snapshots have stays in the table: its mean would be over other snapshots.
     metrics = table.iloc[:, 4:].dropna(axis=1).mean().to_dict()
     components = comparisons[0].points[0].shape[1]
-    verdict = [
+    result = Result(metrics=metrics, tables={"snapshots.csv": table})
+    result.say(
         f"Cells moved from the neighbouring time lie at a Wasserstein distance of {metrics['w1']:.3f} from the "
         f"test cells (W1 on {components} whitened principal components; split by {unit}; mean of "
-        f"{len(table)} snapshots), with {metrics['spread']:.2f} times their spread.",
-        "It is " + ", ".join(f"{metrics[key]:.3f} for {PEERS[key]}" for key in PEERS if key in metrics) + ".",
-    ]
+        f"{len(table)} snapshots), with {metrics['spread']:.2f} times their spread."
+    )
+    result.say(
+        "It is " + ", ".join(f"{metrics[key]:.3f} for {PEERS[key]}" for key in PEERS if key in metrics) + "."
+    )
     if metrics["w1"] > (1 + LEAST_GAIN) * metrics.get("mean_path_w1", np.inf):
-        verdict.append(
+        result.say(
             "The network makes the prediction worse than the mean path alone. Compare with model=mlp and, "
             "if the spread is under 1, with model.keep_spread=1."
         )
     if not table["unseen_time"].any():
-        verdict.append(
+        result.say(
             "Every test time was also trained on. To test the flow between snapshots, hold one out with "
             "data.holdout_times."
         )
-    verdict.append(
+    result.say(
         "Snapshots fix where the population goes, not which cell becomes which: paths are the shortest."
     )
-    doubts = []
     if metrics["w1"] > (1 - LEAST_GAIN) * metrics["previous_w1"]:
-        doubts.append(
+        result.doubt(
             "Do not rely on this flow: it predicts no better than leaving the cells where they were."
         )
     if not FAIR_SPREAD[0] < metrics["spread"] < FAIR_SPREAD[1]:
-        doubts.append(
+        result.doubt(
             f"Do not rely on the predicted spread: it is {metrics['spread']:.2f} times the measured."
         )
     snapshots = [
@@ -74,13 +76,13 @@ def describe_flow(comparisons: list[Comparison], conditions: list[str], unit: st
         for c in comparisons
     ]
     moved = [c.points[1][:, :2] for c in comparisons]
-    figures = {
+    result.figures = {
         "Test cells, and cells moved to their time": partial(
             draw_populations, ["PC 1", "PC 2"], snapshots, moved, conditions=conditions, scale="whitened"
         ),
         "Distance from the test cells": partial(draw_distances, table),
     }
-    return Result(doubts + verdict, not doubts, metrics, {"snapshots.csv": table}, dict(figures))
+    return result
 
 
 def draw_distances(table: pd.DataFrame) -> Figure:

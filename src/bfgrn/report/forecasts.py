@@ -52,27 +52,30 @@ def describe_forecasts(tested: Tested | None, genes: list[str], unit: str) -> Re
     correlation = ""
     if "correlation" in metrics:
         correlation = f", and the mean correlation of a gene {metrics['correlation']:.3f}"
-    verdict = [
+    result = Result(metrics=metrics)
+    result.say(
         f"For {len(tested.measured):,} test series, split by {unit}, the mean squared error on the model's scale "
-        f"is {metrics['mse']:.4g}{correlation}.",
+        f"is {metrics['mse']:.4g}{correlation}."
+    )
+    result.say(
         "The error is "
         + ", ".join(f"{metrics[f'{n}_mse']:.4g} for {PEERS[n]}" for n in PEERS if n in scores)
-        + ".",
-    ]
+        + "."
+    )
     gain, error = _gain(tested, "mean_change")
     if gain > 0 and not gain > 2 * error:
-        verdict.append("The gain over the mean change is within what the choice of test series could cause.")
+        result.say("The gain over the mean change is within what the choice of test series could cause.")
     best = min(("start", "mean_change"), key=lambda name: metrics[f"{name}_mse"])
-    trusted = metrics["mse"] < metrics[f"{best}_mse"]
-    if not trusted:
-        verdict.insert(0, f"Do not rely on these forecasts: they are no better than {PEERS[best]}.")
+    if not metrics["mse"] < metrics[f"{best}_mse"]:
+        result.doubt(f"Do not rely on these forecasts: they are no better than {PEERS[best]}.")
     table = scores["model"].assign(mean_change_mse=scores["mean_change"]["mse"])
     table.insert(0, "gene", genes)
-    figures = {
+    result.tables["genes.csv"] = table
+    result.figures = {
         "Test error over time": partial(draw_errors, tested),
         "Test series (points) and their forecasts (lines)": partial(draw_forecasts, tested, genes),
     }
-    return Result(verdict, trusted, metrics, {"genes.csv": table}, dict(figures))
+    return result
 
 
 def _gain(tested: Tested, peer: str) -> tuple[float, float]:

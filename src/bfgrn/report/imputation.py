@@ -11,7 +11,7 @@ from bfgrn import keys
 from bfgrn.data.filling import Gaps
 from bfgrn.data.matrices import gap_count
 from bfgrn.messages import listed
-from bfgrn.report.result import Result
+from bfgrn.report.result import Result, Severity
 from bfgrn.report.style import GREY, colour, dots, name_axes, panels, some_of
 from bfgrn.report.units import value_scale
 
@@ -54,8 +54,7 @@ def describe_errors(
     `weights` [genes] are those of each gene's squared errors in the scores of all genes.
     """
     if not errors or np.isnan(errors["model"]).all():
-        result.verdict.insert(0, "No value was held out, so nothing says how well the model fills gaps.")
-        result.trusted = False
+        result.doubt("No value was held out, so nothing says how well the model fills gaps.")
         return
     counts = (~np.isnan(errors["model"])).sum(0)
     squares = {name: np.nansum(np.square(error, dtype=np.float64), axis=0) for name, error in errors.items()}
@@ -63,18 +62,19 @@ def describe_errors(
     result.metrics = (
         {"mse": mse["model"]} | {f"{name}_mse": mse[name] for name in PEERS if name in mse} | result.metrics
     )
-    result.verdict[:0] = [
+    result.say(
         f"With {hidden:.0%} of the measured values hidden in {len(errors['model']):,} test rows, "
         f"split by {unit}, the mean squared error on the model's scale is {mse['model']:.4g}.",
+        Severity.ANSWER,
+    )
+    result.say(
         "On the same values it is "
         + ", ".join(f"{mse[name]:.4g} for {PEERS[name]}" for name in PEERS if name in mse)
         + ".",
-    ]
+        Severity.EVIDENCE,
+    )
     if mse["model"] > (1 - LEAST_GAIN) * mse["gene_mean"]:
-        result.trusted = False
-        result.verdict.insert(
-            0, "Do not rely on the filled values: they are no better than each gene's mean."
-        )
+        result.doubt("Do not rely on the filled values: they are no better than each gene's mean.")
     with np.errstate(invalid="ignore"):
         table = pd.DataFrame(
             {"gene": genes, "mse": squares["model"] / counts, "gene_mean_mse": squares["gene_mean"] / counts}

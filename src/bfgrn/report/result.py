@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import IntEnum
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -18,6 +19,20 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
+class Severity(IntEnum):
+    """How early a sentence comes in a verdict."""
+
+    DETAIL = 0
+    EVIDENCE = 1  # what bears out the answer
+    ANSWER = 2
+    DOUBT = 3  # a reason not to rely on the answer
+    FAILURE = 4  # what the result rests on has failed
+
+
+class _Statement(str):
+    severity = Severity.DETAIL
+
+
 @dataclass(repr=False)
 class Result:
     """The verdict, numbers, tables and figures of one command."""
@@ -30,6 +45,18 @@ class Result:
     arrays: dict[str, AnnData] = field(default_factory=dict)  # by file name, such as predictions.h5ad
     texts: dict[str, str] = field(default_factory=dict)  # by file name, such as system.yaml
     findings: list[Finding] = field(default_factory=list)  # filled in by the command, from note and warn
+
+    def say(self, sentence: str, severity: Severity = Severity.DETAIL) -> None:
+        """Add to the verdict, after all that weighs as much. A sentence given as a plain string is a detail."""
+        statement = _Statement(sentence)
+        statement.severity = severity
+        is_lighter = [getattr(said, "severity", Severity.DETAIL) < severity for said in self.verdict]
+        self.verdict.insert([*is_lighter, True].index(True), statement)
+
+    def doubt(self, sentence: str, severity: Severity = Severity.DOUBT) -> None:
+        """Say why the result is not to be relied on."""
+        self.say(sentence, severity)
+        self.trusted = False
 
     def in_units(self, units: Units) -> Self:
         """Have the figures name `units` on their axes."""

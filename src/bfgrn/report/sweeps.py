@@ -26,11 +26,9 @@ def describe_sweep(jobs: pd.DataFrame, swept: list[str], metrics: list[str]) -> 
     result.tables["summary.csv"] = summary.assign(jobs=conditions.size()).reset_index()
     for metric in metrics:
         values = jobs[metric]
-        result.verdict.append(
-            f"{metric}: median {values.median():.3g}, from {values.min():.3g} to {values.max():.3g}."
-        )
+        result.say(f"{metric}: median {values.median():.3g}, from {values.min():.3g} to {values.max():.3g}.")
     if "converged" in jobs and (stuck := (jobs["converged"] == 0).sum()):
-        result.verdict.append(f"{stuck} fits did not converge.")
+        result.say(f"{stuck} fits did not converge.")
 
     # A setting with two values colours the points, and each of the others gets a column of panels.
     levels = {key: jobs[key].nunique(dropna=False) for key in swept}

@@ -8,6 +8,11 @@ import pandas as pd
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
+COARSE = 0.6  # the persistence below which the order of events is mostly lost
+DOUBTFUL_DIRECTIONS = (
+    "Genes change much between one time and the next, so the directions of edges are doubtful."
+)
+
 
 def arrows(edges: pd.DataFrame) -> list[str]:
     return [f"{row.source} {'→' if row.sign > 0 else '⊣'} {row.target}" for row in edges.itertuples()]

@@ -12,7 +12,7 @@ from bfgrn.io.networks import read_reference
 from bfgrn.messages import BfgrnError, listed, note
 from bfgrn.metrics import networks
 from bfgrn.report.networks import draw_precision
-from bfgrn.report.result import Result
+from bfgrn.report.result import Result, Severity
 from bfgrn.topology.expression import Expression
 
 
@@ -41,16 +41,13 @@ def score_ranking(result: Result, reference: pd.DataFrame, expression: Expressio
     others = networks.plain_rankings(pairs, values, expression.names)
     table = networks.compare_rankings(pairs, others)
     if table.empty:
-        result.verdict.append(
-            "The reference cannot score this ranking: it holds all of the candidate pairs, or none."
-        )
+        result.say("The reference cannot score this ranking: it holds all of the candidate pairs, or none.")
         return
     result.tables["reference_scores.csv"] = table
     rankings = {"bfgrn": pairs["score"].to_numpy(), **others}
     result.figures["Precision and recall against the reference"] = partial(
         draw_precision, pairs["present"].to_numpy(), rankings
     )
-    sentences = []
     for subset, rows in table.set_index("ranking").groupby("pairs"):
         own, suffix = rows.loc["bfgrn"], "" if subset == "all" else f"_{subset}"
         for name, row in rows.iterrows():
@@ -59,14 +56,14 @@ def score_ranking(result: Result, reference: pd.DataFrame, expression: Expressio
         scatter = networks.auroc_scatter(own["true_edges"], own["scored"] - own["true_edges"])
         rivals = rows.drop("bfgrn")
         beaten_by = rivals.index[rivals["auprc"] >= own["auprc"]]
-        sentences.append(
+        result.say(
             f"Against the reference{' outside the prior' if suffix else ''} ({own['true_edges']:,} edges among "
             f"{own['scored']:,} pairs): AUPRC {own['auprc']:.3f} "
             f"({listed(f'{name} {value:.3f}' for name, value in rivals['auprc'].items())}), AUROC {own['auroc']:.3f} "
             f"(chance 0.5 ± {scatter:.3f}), early precision {own['early_precision']:.2f}."
-            + (f" It does not beat the ranking by {listed(beaten_by)}." if len(beaten_by) else "")
+            + (f" It does not beat the ranking by {listed(beaten_by)}." if len(beaten_by) else ""),
+            Severity.EVIDENCE,
         )
-    result.verdict[1:1] = sentences
     signed = pairs[pairs["present"] & (pairs["true_sign"].abs() == 1)]
     if len(signed) and (signed["true_sign"] < 0).any():
         result.metrics["sign_accuracy"] = (signed["sign"] == signed["true_sign"]).mean()

@@ -8,8 +8,7 @@ from bfgrn.io.networks import is_strong
 from bfgrn.messages import listed
 from bfgrn.report.networks import draw_network
 from bfgrn.report.result import Result
-from bfgrn.topology.graphs import arrows
-from bfgrn.topology.verdict import COARSE, DOUBTFUL_DIRECTIONS
+from bfgrn.topology.graphs import COARSE, DOUBTFUL_DIRECTIONS, arrows
 from bfgrn.training.sweeps import EDGES_FILE, edge_files, pooled_edges, read_edge_files
 
 SHORTLIST = 10
@@ -29,19 +28,15 @@ def stable_edges(jobs: pd.DataFrame, where: str, suffix: str) -> Result:
         tables={EDGES_FILE: edges},
     )
     if len(stable):
-        result.verdict += [
-            f"The most stable are {listed(arrows(stable.head(SHORTLIST)), SHORTLIST)}.",
-            "All seeds read the same data, so a stable edge may still be indirect or reversed.",
-        ]
+        result.say(f"The most stable are {listed(arrows(stable.head(SHORTLIST)), SHORTLIST)}.")
+        result.say("All seeds read the same data, so a stable edge may still be indirect or reversed.")
         result.figures[f"The stable edges{where}"] = partial(draw_network, stable)
     if "persistence" in jobs and jobs["persistence"].median() < COARSE:
-        result.verdict.append(DOUBTFUL_DIRECTIONS)
+        result.say(DOUBTFUL_DIRECTIONS)
     if "ranking_trusted" in jobs and (doubted := (jobs["ranking_trusted"] == 0).sum()):
-        result.trusted = False
-        result.verdict.insert(
-            0,
+        result.doubt(
             f"{doubted} of the {len(files)} seeds{where} found no regulation that follows time and holds up in "
-            "held-out transitions. Do not rely on the ranking, however stable it is.",
+            "held-out transitions. Do not rely on the ranking, however stable it is."
         )
     return result
 

@@ -9,33 +9,21 @@ from scipy import stats
 from bfgrn.io.networks import is_strong
 from bfgrn.messages import listed
 from bfgrn.report.networks import draw_network, draw_replays
-from bfgrn.report.result import Result
+from bfgrn.report.result import Result, Severity
 from bfgrn.topology.data import NetworkData
-from bfgrn.topology.graphs import arrows, graphml
+from bfgrn.topology.graphs import COARSE, DOUBTFUL_DIRECTIONS, arrows, graphml
 from bfgrn.topology.knowledge import prior_origin
 from bfgrn.topology.ranking import Ranking
 from bfgrn.topology.reference import score_ranking
 from bfgrn.topology.replay import LARGEST_RATIO, LEAST_EXPLAINED, Replay
 
 LEAST_GAIN = 0.02
-COARSE = 0.6  # the persistence below which the order of events is mostly lost
-DOUBTFUL_DIRECTIONS = (
-    "Genes change much between one time and the next, so the directions of edges are doubtful."
-)
 
 
 def judge_network(data: NetworkData, ranking: Ranking, edges: pd.DataFrame) -> Result:
     strong = edges[is_strong(edges)]
     gain, penalty = ranking.gains[ranking.best], ranking.penalties[ranking.best]
     result = Result(
-        [
-            f"{len(strong):,} of {len(edges):,} candidate pairs are strong edges"
-            + (f", led by {listed(arrows(strong.head(5)))}." if len(strong) else "."),
-            f"On held-out transitions, regulators remove {gain:.0%} of the error that decay alone leaves "
-            f"(penalty {penalty:g}, {'as given' if ranking.is_given else 'chosen on them'}).",
-            "Each edge is a hypothesis: it may be indirect, reversed, or due to a regulator that was not measured. "
-            "Its frequency says how stable it is, not how likely it is to be true.",
-        ],
         metrics={
             "strong_edges": len(strong),
             "held_out_gain": gain,
@@ -49,21 +37,31 @@ def judge_network(data: NetworkData, ranking: Ranking, edges: pd.DataFrame) -> R
         texts={"network.graphml": graphml(data.expression.names, strong)},
         figures={"The best edges": partial(draw_network, strong if len(strong) else edges.head(5))},
     )
+    leaders = f", led by {listed(arrows(strong.head(5)))}" if len(strong) else ""
+    result.say(
+        f"{len(strong):,} of {len(edges):,} candidate pairs are strong edges{leaders}.", Severity.ANSWER
+    )
+    result.say(
+        f"On held-out transitions, regulators remove {gain:.0%} of the error that decay alone leaves "
+        f"(penalty {penalty:g}, {'as given' if ranking.is_given else 'chosen on them'})."
+    )
+    result.say(
+        "Each edge is a hypothesis: it may be indirect, reversed, or due to a regulator that was not measured. "
+        "Its frequency says how stable it is, not how likely it is to be true."
+    )
     if data.resolution.persistence < COARSE:
-        result.verdict.append(DOUBTFUL_DIRECTIONS)
+        result.say(DOUBTFUL_DIRECTIONS)
     if origin := prior_origin(data.settings):
-        result.verdict.append(origin)
+        result.say(origin)
     if data.reference is not None:
         score_ranking(result, data.reference, data.expression)
     if not _changes_with_time(data):
-        _doubt(
-            result,
-            "No gene follows the time column, so the edges show what varies together, not what regulates what.",
+        result.doubt(
+            "No gene follows the time column, so the edges show what varies together, not what regulates what."
         )
     elif gain < LEAST_GAIN or strong.empty:
-        _doubt(
-            result,
-            "The data shows no regulation that holds up in held-out transitions. Do not rely on the ranking.",
+        result.doubt(
+            "The data shows no regulation that holds up in held-out transitions. Do not rely on the ranking."
         )
     result.metrics["ranking_trusted"] = float(result.trusted)
     return result
@@ -87,26 +85,18 @@ def judge_circuit(
         )
     text += ". It was fitted to this data, so that does not show that its knockouts are right."
     result.metrics |= metrics | {"circuit_genes": len(genes)}
-    result.verdict.insert(len(result.verdict) if not result.trusted else 1, text)
+    result.say(text, Severity.ANSWER if result.trusted else Severity.DETAIL)
     courses = [(replay.times, *replay.means) for replay in replays]
     clock = "pseudotime" if data.timing.kind == "pseudotime" else "time"
     result.figures["The circuit against the data"] = partial(draw_replays, genes, courses, clock)
     if not metrics["converged"]:
-        result.verdict.append(
-            "The circuit's fit was still improving when it ended. Raise model.circuit_steps."
-        )
+        result.say("The circuit's fit was still improving when it ended. Raise model.circuit_steps.")
     if not metrics["fits_data"] and result.trusted:
         needs = f"explain {LEAST_EXPLAINED:.0%} of the change"
         needs += "" if are_tracks else f" and end within {LARGEST_RATIO:g} times the halves' distance"
-        _doubt(
-            result,
-            f"The circuit does not reproduce the data (it should {needs}). Use the ranking, but not system.yaml.",
+        result.doubt(
+            f"The circuit does not reproduce the data (it should {needs}). Use the ranking, but not system.yaml."
         )
-
-
-def _doubt(result: Result, text: str) -> None:
-    result.verdict.insert(0, text)
-    result.trusted = False
 
 
 def _changes_with_time(data: NetworkData) -> bool:

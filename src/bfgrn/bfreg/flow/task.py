@@ -185,14 +185,15 @@ class FlowTask(BFRegTask):
         order = np.lexsort([times, rows])
         predictions = self._predictions(adata, values, settings, rows[order], times[order], moved[order])
         reached = listed(map(time_text, np.unique(times)))
-        verdict = [f"Moved {len(set(rows)):,} cells to the times {reached}."]
+        result = Result(arrays={"predictions.h5ad": predictions})
+        result.say(f"Moved {len(set(rows)):,} cells to the times {reached}.")
         if outside:
             late = listed(map(time_text, sorted(outside)))
             warn(
                 f"These times lie outside the training snapshots: {late}. There the mean only goes straight on."
             )
-            verdict.insert(0, f"Do not rely on the cells moved to or from {late}: no snapshot supports them.")
-        return Result(verdict, trusted=not outside, arrays={"predictions.h5ad": predictions})
+            result.doubt(f"Do not rely on the cells moved to or from {late}: no snapshot supports them.")
+        return result
 
     def _predictions(
         self,

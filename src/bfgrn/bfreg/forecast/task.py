@@ -176,16 +176,16 @@ class ForecastTask(BFRegTask):
         usable = np.flatnonzero(starts.condition >= 0)
         numbers, steps = usable.repeat(times.shape[1]), np.tile(np.arange(times.shape[1]), len(usable))
         predictions = self._predictions(adata, series, starts, settings, numbers, times, steps)
-        verdict = [f"Forecast {len(usable):,} series at {times.shape[1]} times each."]
+        result = Result(arrays={"predictions.h5ad": predictions})
+        result.say(f"Forecast {len(usable):,} series at {times.shape[1]} times each.")
         is_far = np.sqrt(np.nanmean(np.square(starts.level + starts.offset)[numbers], axis=1)) > FAR
         predictions.obs[keys.UNFAMILIAR] = is_far
         if is_far.any():
-            verdict.insert(
-                0,
+            result.doubt(
                 f"Do not rely on {len(set(numbers[is_far])):,} series that start far from all in training: "
                 f"obs['{keys.UNFAMILIAR}'] marks them.",
             )
-        return Result(verdict, trusted=not is_far.any(), arrays={"predictions.h5ad": predictions})
+        return result
 
     def _predictions(
         self,
