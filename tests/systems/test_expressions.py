@@ -2,11 +2,13 @@ import math
 
 import numpy as np
 import pytest
+import sympy
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from bfgrn import BfgrnError
+from bfgrn.systems.expressions import parse
 from bfgrn.systems.system import System
 from bfgrn.systems.tissue import Tissue
 
@@ -78,6 +80,7 @@ def test_precedence(text, expected):
         ("activat(x, 2)", "Did you mean 'activate'"),
         ("activate(x)", "takes 2"),
         ("2 x", "syntax error"),
+        ("piecewise(x, x > 1)", "the value otherwise"),
         ("x / 0", "divides by zero"),
         ("9^9^9^9", "no finite value"),
         ("x.real", "not allowed"),
@@ -127,3 +130,40 @@ def test_a_fractional_hill_term_is_finite_at_and_below_zero():
     linear = system.rates.linearise(0.0, np.array([[[0.0]], [[-1e-9]]]), np.array([0.5]), NONE)
     for part in (linear.value, linear.by_gene, linear.by_parameter):
         np.testing.assert_allclose(part, 0, atol=1e-40)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("step(x - 0.7) + 2 * step(x - y)", 1),
+        ("(x < 0.7) + 2 * (x <= 0.7) + 4 * (x > 0.7) + 8 * (x ≥ 0.7)", 10),
+        ("(x == 0.7) + 2 * (x != 0.7) + 4 * (x == y)", 1),
+        ("(0 <= x < y) + 2 * (0 < y < x)", 1),
+        ("(x > 1 or y > 1) + 2 * (x > 1 and y > 1) + 4 * (not x > 1)", 5),
+        ("piecewise(0.1, x > 1, 0.2, y > 1, 0.3)", 0.2),
+        ("piecewise(x, x - y, y^2)", Y**2),
+        ("piecewise(1 / (x - 0.7), x > 0.7, x * y)", X * Y),
+        ("abs(x - y) * sin(pi * x)", (Y - X) * math.sin(math.pi * X)),
+        ("cos(x) * tanh(y) + log10(x) + log10(100)", math.cos(X) * math.tanh(Y) + math.log10(X) + 2),
+    ],
+)
+def test_switches_and_functions_agree_in_machine_code_and_torch(text, expected):
+    assert value_of(text) == pytest.approx(expected, rel=1e-14)
+    rates = System({"x": f"x * ({text})", "y": "0"}).rates
+    state, none = torch.tensor([[X, Y]], dtype=torch.float64, requires_grad=True), torch.zeros(0)
+    value = rates(0.0, state, none, none)[0, 0]
+    assert value.item() == pytest.approx(X * expected, rel=1e-14)
+    found = rates.linearise(0.0, np.array([[X, Y]]), NONE, NONE).by_gene[:, 0]
+    np.testing.assert_allclose(torch.autograd.grad(value, state)[0], found, atol=1e-14)
+    np.testing.assert_allclose(rates.linearise(0.0, state, none, none).by_gene[:, 0].detach(), found)
+
+
+def test_the_users_names_come_before_pi_and_logic():
+    rates = System({"or": "pi * or + step"}, {"pi": 2.0, "step": 1.0}).rates
+    assert rates(0.0, np.array([[3.0]]), NONE, NONE) == 7
+
+
+def test_literals_are_kept_apart_but_exponents_are_not():
+    x, two, three = sympy.symbols("x 2.0 3.0")
+    found = parse("2 * x^2 - 3 * x^2 + inhibit(x / 2, 4)", {"x": x}, "a test", literals=True)
+    assert found == two * x**2 - three * x**2 + 1 / (1 + (x / two) ** 4)

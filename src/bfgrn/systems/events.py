@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sympy import Expr, Symbol
+from sympy import Expr, S, Symbol
 
-from bfgrn.systems.expressions import TIME
+from bfgrn.systems.expressions import TIME, truth
 
 
 @dataclass(frozen=True)
@@ -28,5 +28,5 @@ def jumps_of(
         for gene in genes
     )
     if "when" in event:
-        return [Jump(parse(event["when"], "the trigger of an event"), state, False)]
+        return [Jump(truth(parse(event["when"], "the trigger of an event")) - S.Half, state, False)]
     return [Jump(TIME - parse(time, "the time of an event"), state, True) for time in event["at"]]
