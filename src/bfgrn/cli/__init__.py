@@ -3,6 +3,7 @@
 import argparse
 import gc
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -46,7 +47,9 @@ def _launch(command: str, arguments: list[str]) -> None:
     flags, overrides = split_flags(arguments)
     overrides = [protect(override, is_sweep) for override in overrides]
     check_sweep(overrides)
-    _register_settings()
+    # Hydra copies all that is registered, twice, so a command that names no task is spared the tasks.
+    names_task = any(re.match(r"[+~]*(task|model|preset|experiment|sweep)\b", item) for item in overrides)
+    _register_settings(task_names() if names_task or flags else [])
     OmegaConf.register_new_resolver("home", _sweep_folder, replace=True)
 
     def job(config: DictConfig) -> None:
@@ -71,7 +74,7 @@ def _sweep_folder(out: str) -> str:
     return str(record.parent)
 
 
-def _register_settings() -> None:
+def _register_settings(tasks: list[str]) -> None:
     """Show Hydra the dataclasses' defaults, so that it can check overrides against them."""
     store = ConfigStore.instance()
     defaults = plain(Settings())
@@ -80,7 +83,7 @@ def _register_settings() -> None:
         store.store(name, plain(analysis), group="analysis")
     store.store("none", {}, group="task")
     store.store("default", {}, group="model")
-    for spec in map(task_spec, task_names()):
+    for spec in map(task_spec, tasks):
         store.store(spec.task.name, plain(spec.task), group="task")
         store.store("default", plain(spec.models[0]), group=f"preset/{spec.task.name}", package="model")
         for model in spec.models:

@@ -2,9 +2,11 @@
 
 import gc
 import hashlib
+import json
 import os
 import re
 import sys
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -17,7 +19,7 @@ from omegaconf import DictConfig, OmegaConf
 from bfgrn.cli.usage import COMMANDS
 from bfgrn.messages import BfgrnError, log, show_messages
 from bfgrn.runs.launcher import launched_by
-from bfgrn.settings import Settings, changed, resolve
+from bfgrn.settings import Settings, changed, resolve, task_spec
 
 
 def run_job(command: str, config: DictConfig) -> None:
@@ -59,7 +61,7 @@ def _make_job(settings: Settings, config: DictConfig) -> None:
 
 def _run(command: str, settings: Settings) -> None:
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # advice on DDP options that users do not control
-    _load_libraries(with_model=bool(settings.task or settings.run))
+    _load_libraries(with_lightning=bool(settings.task) or _holds_network(settings.run))
     from bfgrn.runs import commands
     from bfgrn.runs.folder import AlreadyFinished
 
@@ -69,11 +71,19 @@ def _run(command: str, settings: Settings) -> None:
         log.info("%s is already finished.", settings.out)
 
 
+def _holds_network(run: str | None) -> bool:
+    """Fitted equations are used without torch. A wrong guess costs only time."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        status = json.loads(Path(str(run), "status.json").expanduser().read_bytes())
+        return task_spec(status["settings"]["task"]["name"]).module.startswith("bfgrn.bfreg")
+    return False
+
+
 @cache
-def _load_libraries(with_model: bool) -> None:
+def _load_libraries(with_lightning: bool) -> None:
     """Their million objects stay for good, so the garbage collector is kept from going through them."""
     gc.disable()
-    for module in ("runs.commands", "report.page", *["training.task"] * with_model):
+    for module in ("runs.commands", "report.page", *["training.task"] * with_lightning):
         import_module(f"bfgrn.{module}")
     gc.freeze()
     gc.set_threshold(50_000)
