@@ -30,7 +30,7 @@ from pytorch_lightning.loops.optimization import _AutomaticOptimization, _Manual
 from small_cases import cases, train
 
 from bfgrn import keys
-from bfgrn.bfreg.cuda_graphs import replayed
+from bfgrn.bfreg.cuda_graphs import cuda_graphs
 
 
 @contextmanager
@@ -150,7 +150,7 @@ def step_time(model, genes):
 def replay_error(genes):
     """How far a few replayed steps end from plain ones, over batches of two sizes."""
     models = [model := network(genes).cuda(), copy.deepcopy(model)]
-    with replayed(model):
+    with cuda_graphs(model):
         for cells in (CELLS, CELLS - 1) * 3:
             values = torch.randn(cells, genes, device="cuda")
             for each in models:
@@ -171,7 +171,7 @@ def steps():
             pyg = with_plain_layers(basic, lambda hop, n=genes: PygAttention(hop, n, CELLS))
         for name, model in {"PyG": pyg, "basic": basic, "enhanced": network(genes).cuda()}.items():
             plain = step_time(model, genes)
-            with replayed(model):
+            with cuda_graphs(model):
                 print(
                     f"{genes} genes, {name}: {plain:.2f} ms, {step_time(model, genes):.2f} replayed",
                     flush=True,

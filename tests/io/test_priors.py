@@ -7,9 +7,10 @@ import pandas as pd
 import pytest
 from anndata import AnnData
 
-from bfgrn.io.priors import Prior, read_edges, read_pathways, read_prior
+from bfgrn.io.edges import read_edges
+from bfgrn.io.priors import Prior, read_pathways, read_prior
 from bfgrn.messages import BfgrnError
-from bfgrn.settings import PriorSettings
+from bfgrn.settings import PriorSettings, plain
 
 GENES = ["MYC", "TERT", "NKX2-1", "TP53"]
 EDGES = [["MYC", "TERT", 1], ["TP53", "MYC", -1], ["NKX2-1", "NKX2-1", 0]]
@@ -128,7 +129,7 @@ def test_pathways_from_gmt_or_a_table_survive_saving(file):
     )
     table = file('gene,pathway\nTP53,death\nMYC,death\nMYC,"growth, fast"\nTERT,"growth, fast"\n')
     for path in (gmt, table):
-        saved = json.dumps(read_prior(PriorSettings(pathways=path), GENES).to_dict())
+        saved = json.dumps(plain(read_prior(PriorSettings(pathways=path), GENES)))
         prior = Prior.from_dict(json.loads(saved))
         assert prior.pathway_names == ["death", "growth, fast"]
         assert prior.membership.tolist() == [[0, 0, 1, 3], [0, 1, 1, 0]]

@@ -17,6 +17,7 @@ from bfgrn import keys
 from bfgrn.bfreg.cells import Cells, Collected, dense_rows, in_batches
 from bfgrn.bfreg.network.backbone import Backbone, Encoder
 from bfgrn.bfreg.network.baselines import make_encoder
+from bfgrn.bfreg.network.norm import BatchNorm
 from bfgrn.bfreg.optimiser import make_optimiser, warm_up_and_decay
 from bfgrn.bfreg.sweeps import summarise
 from bfgrn.data.matrices import Matrix, names_may_repeat
@@ -140,7 +141,10 @@ class BFRegTask(Task):
 
     def setup(self, stage: str) -> None:
         # A task that draws its batches inside the step draws this device's share.
-        self.options.batch_size = -(-self.settings.model.batch_size // self.trainer.world_size)
+        self.options.batch_size = math.ceil(self.settings.model.batch_size / self.trainer.world_size)
+        for layer in self.modules():
+            if isinstance(layer, BatchNorm):
+                layer.is_synced = self.trainer.world_size > 1
 
     def training_step(self, batch: Any, index: int) -> Tensor:
         loss = self.loss(batch)

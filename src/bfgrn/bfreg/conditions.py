@@ -60,7 +60,7 @@ def wanted_times(settings: Settings) -> np.ndarray | None:
     return times
 
 
-def timed_predictions(
+def predictions_at(
     task: BFRegTask,
     adata: AnnData,
     settings: Settings,

@@ -11,13 +11,13 @@ from bfgrn.bfreg.network.backbone import Backbone
 
 
 @contextmanager
-def replayed(model: nn.Module) -> Iterator[None]:
+def cuda_graphs(model: nn.Module) -> Iterator[None]:
     """Inside the block, a GPU trains the embedding and the graph levels of each backbone from recordings."""
     backbones = [module for module in model.modules() if isinstance(module, Backbone)]
     parts = [part for backbone in backbones for part in (backbone.embedding, backbone.graphs)]
     parts = [part for part in parts if any(weight.requires_grad for weight in part.parameters())]
     for part in parts:
-        part.forward = _Replay(part)  # type: ignore[method-assign]
+        part.forward = _Graphed(part)  # type: ignore[method-assign]
     try:
         yield
     finally:
@@ -25,7 +25,7 @@ def replayed(model: nn.Module) -> Iterator[None]:
             del part.forward
 
 
-class _Replay:
+class _Graphed:
     """Stands in for a module's `forward`, with one recording for each shape of input."""
 
     def __init__(self, module: nn.Module) -> None:

@@ -28,12 +28,11 @@ from bfgrn.data.transform import Transform
 from bfgrn.io.priors import Prior, read_prior
 from bfgrn.messages import BfgrnError, listed, note, warn
 from bfgrn.metrics.controls import shuffled
-from bfgrn.settings import Settings
+from bfgrn.settings import Settings, plain
 from bfgrn.settings.bfreg import BFRegSettings, NetworkSettings
 
 DEFAULT_GENES = 2000  # the most variable ones, where the data has more and `data.genes` is not given
 LINEAR_CELLS = 50_000  # the most that a linear path is fitted to, since it needs them in memory
-_PRIOR_OF_LEVEL = {"protein": "ppi", "pathway": "pathways"}
 
 
 def prepare_cells(
@@ -66,7 +65,7 @@ def prepare_cells(
         blueprint = {
             "genes": genes,
             "transform": transform.to_dict(),
-            "prior": _prior(settings, genes, adata).to_dict(),
+            "prior": plain(_prior(settings, genes, adata)),
             "rescaling": rescaling.to_dict(),
             **_scaling(values, *moments, split.train, genes),
         }
@@ -141,10 +140,10 @@ def _prior(settings: Settings, genes: list[str], adata: AnnData) -> Prior:
 
 def _note_levels(model: BFRegSettings, prior: Prior, has_network: bool) -> None:
     levels = chosen_levels(model, prior)
-    for level, given in (("protein", prior.ppi), ("pathway", prior.membership)):
+    for level, key, given in (("protein", "ppi", prior.ppi), ("pathway", "pathways", prior.membership)):
         if level in levels and given is None:
             raise BfgrnError(
-                f"model.levels names '{level}', which needs prior.{_PRIOR_OF_LEVEL[level]}. Give that file, "
+                f"model.levels names '{level}', which needs prior.{key}. Give that file, "
                 "or leave the level out."
             )
     named = listed(levels) if model.hierarchy else "one, with the GRN and the PPI merged"

@@ -1,6 +1,7 @@
 """A file that the user named: whether it exists, what kind it is, and its text."""
 
 import gzip
+import hashlib
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -49,6 +50,14 @@ def read_text(path: str | Path) -> str:
     if match is None or "\0" in str(match):
         raise BfgrnError(f"{path} is not a text file. Save it as 'CSV UTF-8' or as .xlsx.")
     return str(match)
+
+
+def file_hash(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise BfgrnError(f"Cannot read {path}: {error.strerror}.") from None
 
 
 @contextmanager

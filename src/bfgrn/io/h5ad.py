@@ -45,7 +45,7 @@ def files_of(path: Path) -> list[Path]:
     return [path]
 
 
-def read_annotated(path: Path, settings: DataSettings, query: bool) -> AnnData:
+def read_anndata(path: Path, settings: DataSettings, query: bool) -> AnnData:
     """An h5ad file, a zarr store, a 10x `.h5` file or a 10x matrix folder."""
     kind = "an h5ad file" if format_of(path) == ".h5ad" else "a zarr store" if is_zarr(path) else "10x output"
     with ExitStack() as stack:

@@ -1,7 +1,7 @@
 """Prior knowledge (regulation, protein interactions, pathways) as indices into the data's genes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,14 +11,12 @@ from anndata import AnnData
 
 from bfgrn.data.genes import dates_among, explain_mismatch, id_kind, match_names
 from bfgrn.data.names import first_column
-from bfgrn.io.edges import COMPLEXES, members_of, merge_repeats, read_edge_rows, read_edges
+from bfgrn.io.edges import COMPLEXES, members_of, merge_repeats, read_edge_rows
 from bfgrn.io.files import format_of, read_text
 from bfgrn.io.headers import read_table
 from bfgrn.io.rows import read_rows
 from bfgrn.messages import BfgrnError, listed, note, warn
 from bfgrn.settings import PriorSettings
-
-__all__ = ["Prior", "read_edges", "read_pathways", "read_prior"]
 
 LEAST_OVERLAP = 0.05  # of the data's genes or the prior's, whichever are fewer
 _PATHWAY_COLUMNS = ("pathway", "gs_name", "gene set", "term", "set", "source")
@@ -34,12 +32,6 @@ class Prior:
     ppi: np.ndarray | None = None  # [2, E]: both directions, no loops
     pathway_names: list[str] | None = None
     membership: np.ndarray | None = None  # [2, M]: gene, pathway
-
-    def to_dict(self) -> dict[str, Any]:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {
-            name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in values.items()
-        }
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> Self:

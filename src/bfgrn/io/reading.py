@@ -16,7 +16,7 @@ from bfgrn.data.names import find_column, plain_name
 from bfgrn.data.roles import Roles, as_list, assign_roles, find_roles, key_names
 from bfgrn.data.streamed import Streamed, row_blocks
 from bfgrn.io.files import existing, format_of
-from bfgrn.io.h5ad import extract, read_annotated
+from bfgrn.io.h5ad import extract, read_anndata
 from bfgrn.io.headers import read_table
 from bfgrn.io.orientation import with_genes_in_columns
 from bfgrn.io.selection import choose_genes, wanted_genes
@@ -93,7 +93,7 @@ def _load(
     elif format_of(path) in (".tar", ".tgz"):
         raise BfgrnError(f"{path} is an archive. Unpack it, and give the folder or a file in it.")
     elif path.is_dir() or format_of(path) in (".h5ad", ".h5", ".mtx"):
-        adata = read_annotated(path, settings, query)
+        adata = read_anndata(path, settings, query)
     else:
         return _from_table(read_table(path), settings, extra, query, wanted)
     if settings.genes_in_rows and not query:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
-from scipy.stats import rankdata
 
 from bfgrn.data.matrices import Matrix
 from bfgrn.messages import BfgrnError
@@ -17,25 +16,17 @@ PENALTY_PATH = (2, 6, 20, 60, 200, 2000, 20000)
 UNTUNED_PENALTY = 60  # where there are no validation cells
 
 
-def confusion(truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
-    """Counts [given class, predicted class]."""
-    return np.bincount(truth * classes + predicted, minlength=classes**2).reshape(classes, classes)
-
-
-def class_f1(counts: np.ndarray) -> np.ndarray:
-    """F1 of each class from `confusion`; NaN for one that was neither given nor predicted."""
-    with np.errstate(invalid="ignore"):
-        return 2 * counts.diagonal() / (counts.sum(0) + counts.sum(1))
-
-
 def scores(truth: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
-    """Accuracy, macro F1 and one-against-rest macro AUC, as scikit-learn defines them."""
-    counts = confusion(truth, probabilities.argmax(1), probabilities.shape[1])
-    found = {"accuracy": counts.trace() / counts.sum(), "macro_f1": np.nanmean(class_f1(counts))}
+    """Accuracy, macro F1, and one-against-rest macro AUC over the classes that `truth` has."""
+    from sklearn.metrics import accuracy_score, f1_score, roc_auc_score
+
+    predicted = probabilities.argmax(1)
+    found = {
+        "accuracy": accuracy_score(truth, predicted),
+        "macro_f1": f1_score(truth, predicted, average="macro"),
+    }
     if len(present := np.unique(truth)) > 1:
-        members = truth[:, None] == present
-        size, ranks = members.sum(0), rankdata(probabilities[:, present], axis=0)
-        found["macro_auc"] = np.mean(((ranks * members).sum(0) / size - (size + 1) / 2) / (len(truth) - size))
+        found["macro_auc"] = roc_auc_score(truth[:, None] == present, probabilities[:, present])
     return {name: float(value) for name, value in found.items()}
 
 

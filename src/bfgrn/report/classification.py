@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from bfgrn import keys
 from bfgrn.messages import listed
-from bfgrn.metrics.classification import class_f1, confusion, scores
+from bfgrn.metrics.classification import scores
 from bfgrn.report.names import FONT, literal, text_width
 from bfgrn.report.result import Result
 from bfgrn.report.style import dots, name_axes, panels, some_of
@@ -35,6 +35,8 @@ def describe_test(
 
     `donor_p` is given where the label belongs to groups: the chance that they differ so by class without a cause.
     """
+    from sklearn.metrics import confusion_matrix, f1_score
+
     result = Result(arrays={"predictions.h5ad": predictions})
     test = (predictions.obs[keys.SPLIT] == "test").to_numpy()
     if not test.any():
@@ -56,16 +58,17 @@ def describe_test(
         found = scores(truth, padded(theirs))
         result.metrics |= {f"{name}_{metric}": value for metric, value in found.items()}
         result.say(f"{PEERS[name]}, on the same split: {_in_words(found)}.")
-    right = probabilities.argmax(1) == truth
-    lead, trials = right.astype(int) - (peers["logistic"].argmax(1) == truth), "cells"
+    predicted = probabilities.argmax(1)
+    lead, trials = (predicted == truth).astype(int) - (peers["logistic"].argmax(1) == truth), "cells"
     if donor_p is not None:
         lead, trials = np.bincount(predictions.obs[keys.GROUP].cat.codes[test], lead), "groups"
         count = predictions.obs[keys.GROUP][test].nunique()
         result.say(f"The label belongs to the group, so these scores rest on {count:,} test groups.")
     result.say(_against_logistic(lead, trials))
 
-    counts = confusion(truth, probabilities.argmax(1), len(classes))
-    per_class = pd.DataFrame({"class": classes, "test_cells": counts.sum(1), "f1": class_f1(counts)})
+    counts = confusion_matrix(truth, predicted, labels=range(len(classes)))
+    f1 = f1_score(truth, predicted, labels=range(len(classes)), average=None, zero_division=np.nan)
+    per_class = pd.DataFrame({"class": classes, "test_cells": counts.sum(1), "f1": f1})
     if len(weak := per_class["class"][per_class["f1"] < WEAK_F1]):
         result.say(f"Do not rely on these classes, whose F1 is under {WEAK_F1}: {listed(weak)}.")
     if len(flags := predictions.obs[keys.UNFAMILIAR][predictions.obs[keys.GIVEN_LABEL].isna().to_numpy()]):

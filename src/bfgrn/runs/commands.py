@@ -27,11 +27,11 @@ def simulate(settings: Settings) -> Result:
 
 def train(settings: Settings, source: Source | None = None) -> Fit:
     require_login(settings.logger)
-    from bfgrn.runs.distributed import Team
+    from bfgrn.runs.distributed import World
     from bfgrn.runs.training import follow, train_and_evaluate
 
     source = choose_source(settings, source)
-    team = Team.of(settings, task_class(settings).mini_batch)
+    team = World.of(settings, task_class(settings).mini_batch)
     if team.rank:  # started by torchrun or srun; only rank 0 has a result
         follow(settings, source, team)
         raise SystemExit(0)

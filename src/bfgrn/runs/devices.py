@@ -1,4 +1,4 @@
-"""How Lightning is set up for a team: its DDP strategy, synchronised batch norm and mixed precision."""
+"""How Lightning is set up for the devices: its DDP strategy, and mixed precision."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,27 +7,24 @@ from typing import Any
 
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
-from pytorch_lightning.plugins import LayerSync
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy
 from torch import Tensor, nn
 
 from bfgrn.messages import note, warn
-from bfgrn.runs.distributed import Team
-from bfgrn.runs.synced_norm import SyncedBatchNorm
+from bfgrn.runs.distributed import World
 
 
-def trainer_options(team: Team, plugins: list[Any], callbacks: list[Callback]) -> dict[str, Any]:
+def trainer_options(world: World, plugins: list[Any], callbacks: list[Callback]) -> dict[str, Any]:
     """The arguments of `Trainer` that depend on the devices."""
-    options = {"accelerator": team.accelerator, "devices": team.devices, "num_nodes": team.nodes}
-    options |= {"plugins": [*plugins, _Environment(team)], "callbacks": callbacks}
-    if team.size == 1:
+    options = {"accelerator": world.accelerator, "devices": world.devices, "num_nodes": world.nodes}
+    options |= {"plugins": [*plugins, _Environment(world)], "callbacks": callbacks}
+    if world.size == 1:
         return options
     return options | {
         # The buffers are the graph, which never changes, and batch norms, which move alike on all ranks.
         "strategy": _StartedRanks(find_unused_parameters=True, broadcast_buffers=False),
         "use_distributed_sampler": False,  # it would repeat cells; the data modules take their own share
-        "plugins": [*plugins, _Environment(team), _SyncedNorms()],
         "callbacks": [*callbacks, _RanksAgree()],
     }
 
@@ -53,39 +50,24 @@ def _in_bfloat16(layer: nn.Linear, values: Tensor) -> Tensor:
 class _Environment(LightningEnvironment):
     """Given even to one device, or Lightning would guess at a cluster and requeue the job itself."""
 
-    def __init__(self, team: Team) -> None:
+    def __init__(self, world: World) -> None:
         super().__init__()
-        self.team = team
+        self.world = world
 
     @property
     def creates_processes_externally(self) -> bool:
         return True
 
     def local_rank(self) -> int:
-        return self.team.rank % self.team.devices
+        return self.world.rank % self.world.devices
 
     def node_rank(self) -> int:
-        return self.team.rank // self.team.devices
+        return self.world.rank // self.world.devices
 
 
 class _StartedRanks(DDPStrategy):
     def _configure_launcher(self) -> None:
         """None is needed, and Lightning's would refuse to work in a notebook."""
-
-
-class _SyncedNorms(LayerSync):
-    def apply(self, model: nn.Module) -> nn.Module:
-        return self._retyped(model, nn.BatchNorm1d, SyncedBatchNorm)
-
-    def revert(self, model: nn.Module) -> nn.Module:
-        return self._retyped(model, SyncedBatchNorm, nn.BatchNorm1d)
-
-    @staticmethod
-    def _retyped(model: nn.Module, old: type, new: type) -> nn.Module:
-        for layer in model.modules():
-            if type(layer) is old:
-                layer.__class__ = new
-        return model
 
 
 class _RanksAgree(Callback):

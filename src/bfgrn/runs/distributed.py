@@ -28,13 +28,13 @@ MEETING_TIME = timedelta(minutes=10)
 
 
 @dataclass
-class Team:
+class World:
     accelerator: str  # cpu or cuda
     devices: int = 1  # on each node
     nodes: int = 1
     rank: int = 0
     address: tuple[str, int] | None = None  # of rank 0, where torchrun or srun started the processes
-    _helpers: list[subprocess.Popen] = field(default_factory=list)
+    _workers: list[subprocess.Popen] = field(default_factory=list)
     _has_met: bool = False
 
     @property
@@ -42,32 +42,32 @@ class Team:
         return self.devices * self.nodes
 
     @classmethod
-    def of(cls, settings: Settings, mini_batch: bool) -> "Team":
+    def of(cls, settings: Settings, mini_batch: bool) -> "World":
         """As `trainer.*` and the environment say. A task without mini-batches trains on rank 0 alone."""
         trainer, accelerator = settings.trainer, accelerator_of(settings.trainer)
         if launch := launched_by(trainer):
-            team = cls(accelerator, launch.devices, launch.nodes, launch.rank, _first_node())
+            world = cls(accelerator, launch.devices, launch.nodes, launch.rank, _first_node())
         elif trainer.num_nodes > 1:
             raise BfgrnError(
                 f"trainer.num_nodes={trainer.num_nodes} needs torchrun or srun to start each node."
             )
         else:
             every = torch.cuda.device_count() if accelerator == "cuda" else 2
-            team = cls(accelerator, every if trainer.devices == "auto" else trainer.devices)
+            world = cls(accelerator, every if trainer.devices == "auto" else trainer.devices)
         if not mini_batch:
-            return cls(accelerator, rank=team.rank)
-        if accelerator == "cpu" and team.devices > (most := 4 * (os.cpu_count() or 1)) and not launch:
+            return cls(accelerator, rank=world.rank)
+        if accelerator == "cpu" and world.devices > (most := 4 * (os.cpu_count() or 1)) and not launch:
             raise BfgrnError(
-                f"trainer.devices={team.devices} is too many for this machine: the limit is {most}."
+                f"trainer.devices={world.devices} is too many for this machine: the limit is {most}."
             )
-        if accelerator == "cuda" and team.devices > torch.cuda.device_count():
+        if accelerator == "cuda" and world.devices > torch.cuda.device_count():
             raise BfgrnError(
-                f"{team.devices} GPUs are asked for, and torch sees {torch.cuda.device_count()}. "
+                f"{world.devices} GPUs are asked for, and torch sees {torch.cuda.device_count()}. "
                 "Lower trainer.devices or, under SLURM, ask for GPUs per node and not per task."
             )
-        return team
+        return world
 
-    def __enter__(self) -> "Team":
+    def __enter__(self) -> "World":
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -99,28 +99,28 @@ class Team:
         if getattr(source, "isbacked", False):
             raise BfgrnError("A backed AnnData cannot be shared between devices. Give the path of its file.")
         meeting_file = f"{stack.enter_context(tempfile.TemporaryDirectory())}/meeting"
-        stack.callback(self._stop_helpers)
+        stack.callback(self._stop_workers)
         stack.callback(torch.set_num_threads, threads := torch.get_num_threads())
         torch.set_num_threads(threads := max(1, threads // self.devices))
         program = [sys.executable, "-P", "-m", "bfgrn.runs.worker"]
         environment = os.environ | {"OMP_NUM_THREADS": str(threads), "TORCH_CPP_LOG_LEVEL": "ERROR"}
-        self._helpers = [
+        self._workers = [
             # In a session of its own, so that Ctrl-C reaches rank 0 alone.
             subprocess.Popen(program, stdin=subprocess.PIPE, env=environment, start_new_session=True)
             for _ in range(1, self.devices)
         ]
-        for rank, helper in enumerate(self._helpers, 1):
-            assert helper.stdin
-            team = Team(self.accelerator, self.devices, rank=rank)
-            pickle.dump((team, meeting_file, settings, source), helper.stdin)
-            helper.stdin.flush()
+        for rank, worker in enumerate(self._workers, 1):
+            assert worker.stdin
+            world = World(self.accelerator, self.devices, rank=rank)
+            pickle.dump((world, meeting_file, settings, source), worker.stdin)
+            worker.stdin.flush()
         return self._file_store(meeting_file)
 
-    def _stop_helpers(self) -> None:
-        for helper in self._helpers:
-            helper.kill()
+    def _stop_workers(self) -> None:
+        for worker in self._workers:
+            worker.kill()
             with suppress(BrokenPipeError):
-                helper.communicate()
+                worker.communicate()
 
     def _file_store(self, meeting_file: str) -> Any:
         """A file and not a port, so that the jobs of a sweep can never meet each other."""

@@ -12,6 +12,7 @@ import yaml
 from anndata import AnnData
 from pandas import DataFrame
 
+from bfgrn.io.files import file_hash
 from bfgrn.io.writing import named_layers
 from bfgrn.messages import BfgrnError
 from bfgrn.runs.inputs import Source, input_files
@@ -38,7 +39,7 @@ class Provenance:
         if not settings.out and command != "train":
             return cls(command, settings)
         files = input_files(command, settings, source)
-        inputs = {str(path): _file_hash(path) for path in files}
+        inputs = {str(path): file_hash(path) for path in files}
         if isinstance(source, DataFrame | AnnData):
             inputs["data in memory"] = _memory_hash(source)
         if model:
@@ -81,14 +82,6 @@ class Provenance:
             "inputs": self.inputs,
         }
         return yaml.safe_dump(record, sort_keys=False, allow_unicode=True)
-
-
-def _file_hash(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise BfgrnError(f"Cannot read {path}: {error.strerror}.") from None
 
 
 def _memory_hash(source: DataFrame | AnnData) -> str:

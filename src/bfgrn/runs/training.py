@@ -11,12 +11,12 @@ import torch
 from pytorch_lightning import Callback, LightningDataModule, Trainer
 from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
-from bfgrn.bfreg.cuda_graphs import replayed
+from bfgrn.bfreg.cuda_graphs import cuda_graphs
 from bfgrn.messages import log, note
 from bfgrn.report.result import Result
 from bfgrn.runs.checkpoints import LastCheckpoint, WholeFiles
 from bfgrn.runs.devices import dense_layers_in_bfloat16, trainer_options
-from bfgrn.runs.distributed import Team
+from bfgrn.runs.distributed import World
 from bfgrn.runs.epochs import Epochs, seed
 from bfgrn.runs.folder import CHECKPOINT
 from bfgrn.runs.inputs import Source
@@ -28,32 +28,32 @@ from bfgrn.training.task import Task
 
 
 def train_and_evaluate(
-    settings: Settings, source: Source | None, team: Team, tracker: Tracker, work: Path | None
+    settings: Settings, source: Source | None, world: World, tracker: Tracker, work: Path | None
 ) -> tuple[Task, Result]:
     """On rank 0: train the task's module and score it. A checkpoint found in `work` is continued."""
     task, trainer = task_class(settings), settings.trainer
     if not task.mini_batch and (trainer.devices, trainer.num_nodes, trainer.precision) != (1, 1, 32):
         note(f"task={settings.task.name} is a small fit, which uses one device and full precision.")
     checkpoint = work / CHECKPOINT if work else None
-    with torch.random.fork_rng([0] if team.accelerator == "cuda" else []):
-        with team.leading(settings, source, checkpoint):
-            module, data = _fit(settings, source, team, tracker, checkpoint)
+    with torch.random.fork_rng([0] if world.accelerator == "cuda" else []):
+        with world.leading(settings, source, checkpoint):
+            module, data = _fit(settings, source, world, tracker, checkpoint)
         seed(settings.seed)
-        with module.scoring_on(team.accelerator):
+        with module.scoring_on(world.accelerator):
             return module, module.eval().evaluate(data)
 
 
-def follow(settings: Settings, source: Source | None, team: Team, meeting_file: str | None = None) -> None:
+def follow(settings: Settings, source: Source | None, world: World, meeting_file: str | None = None) -> None:
     """On any other rank: share the training steps, and say and write nothing."""
     log.setLevel(logging.ERROR)
     settings.trainer.progress_bar = False
-    with team.following(meeting_file) as orders:
+    with world.following(meeting_file) as orders:
         if orders is not None:
-            _fit(settings, source, team, Tracker(), orders["checkpoint"])
+            _fit(settings, source, world, Tracker(), orders["checkpoint"])
 
 
 def _fit(
-    settings: Settings, source: Source | None, team: Team, tracker: Tracker, checkpoint: Path | None
+    settings: Settings, source: Source | None, world: World, tracker: Tracker, checkpoint: Path | None
 ) -> tuple[Task, LightningDataModule]:
     data, blueprint = prepare(settings, source)
     seed(settings.seed)
@@ -71,7 +71,7 @@ def _fit(
             enable_progress_bar=False,
             enable_model_summary=False,
             num_sanity_val_steps=0,
-            **trainer_options(team, [WholeFiles()], callbacks),
+            **trainer_options(world, [WholeFiles()], callbacks),
         )
         _leave_signals_alone(trainer)
         resumed = checkpoint if checkpoint and checkpoint.is_file() else None
@@ -80,8 +80,8 @@ def _fit(
         with ExitStack() as stack:
             if module.mini_batch and settings.trainer.precision == "bf16-mixed":
                 stack.enter_context(dense_layers_in_bfloat16(module))
-            if team.accelerator == "cuda" and team.size == 1:  # batch norms across ranks are not recorded
-                stack.enter_context(replayed(module))
+            if world.accelerator == "cuda" and world.size == 1:  # batch norms across ranks are not recorded
+                stack.enter_context(cuda_graphs(module))
             trainer.fit(module, datamodule=data, ckpt_path=resumed)
     return module, data
 

@@ -16,8 +16,8 @@ def _end_with_parent() -> None:
 
 if __name__ == "__main__":
     try:
-        team, meeting_file, settings, source = pickle.load(sys.stdin.buffer)
+        world, meeting_file, settings, source = pickle.load(sys.stdin.buffer)
         threading.Thread(target=_end_with_parent, daemon=True).start()
-        follow(settings, source, team, meeting_file)
+        follow(settings, source, world, meeting_file)
     except (BfgrnError, EOFError):
         sys.exit(1)  # rank 0 meets the same mistake and explains it, or is gone

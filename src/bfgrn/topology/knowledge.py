@@ -1,6 +1,5 @@
 """What the user knows beforehand: regulators, decay rates and a prior."""
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from anndata import AnnData
 from bfgrn.data.genes import explain_mismatch, match_names
 from bfgrn.data.matrices import constant_genes
 from bfgrn.data.roles import as_list
+from bfgrn.io.files import file_hash
 from bfgrn.io.networks import COLUMNS
 from bfgrn.io.priors import read_prior
 from bfgrn.io.rows import read_rows
@@ -70,13 +70,15 @@ def gather_knowledge(adata: AnnData, inputs: list[str], settings: Settings) -> K
 
 def prior_origin(settings: Settings) -> str | None:
     """A sentence on whether a prior that bfgrn learned is independent of the data."""
-    if not settings.prior.grn or next(iter(read_rows(settings.prior.grn).values()))[:6] != COLUMNS:
+    grn = settings.prior.grn
+    if not grn or settings.prior.use == "none" or next(iter(read_rows(grn).values()))[:6] != COLUMNS:
         return None
-    record = Path(settings.prior.grn).expanduser().with_name("config.yaml")
-    if record.is_file() and settings.data.path and (data := Path(settings.data.path).expanduser()).is_file():
-        with data.open("rb") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() in record.read_text(encoding="utf-8"):
-                return "The prior was learned from these same cells, so agreeing with it is no independent evidence."
+    record, data = (
+        Path(grn).expanduser().with_name("config.yaml"),
+        Path(settings.data.path or "").expanduser(),
+    )
+    if record.is_file() and data.is_file() and file_hash(data) in record.read_text(encoding="utf-8"):
+        return "The prior was learned from these same cells, so agreeing with it is no independent evidence."
     return "The prior was learned by a bfgrn run. If that saw the same cells, it is no independent evidence."
 
 

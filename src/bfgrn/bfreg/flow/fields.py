@@ -16,7 +16,7 @@ from torch.nn import functional
 from bfgrn.bfreg.network.backbone import Backbone
 from bfgrn.bfreg.network.layers import mix
 
-Field = Callable[[Tensor, Tensor, Tensor], Tensor]
+VectorField = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 class TimeCode(nn.Module):
@@ -103,7 +103,7 @@ class SeparateField(nn.Module):
 
 
 def advance(
-    field: Field, cells: Tensor, stage: int, phases: tuple[float, float], steps: int, pieces: int = 1
+    field: VectorField, cells: Tensor, stage: int, phases: tuple[float, float], steps: int, pieces: int = 1
 ) -> Tensor:
     """Carry `cells` from one phase of a stage to another, earlier or later, in fixed steps of RK4.
 
@@ -127,7 +127,7 @@ def advance(
     return cells
 
 
-def with_log_density(field: Field) -> Field:
+def with_log_density(field: VectorField) -> VectorField:
     """The field on [cells, genes + 1], whose last column follows d log p/dt = −tr(∂f/∂x), exactly."""
 
     def extended(state: Tensor, stage: Tensor, phase: Tensor) -> Tensor:

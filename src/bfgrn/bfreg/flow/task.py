@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from bfgrn import keys
 from bfgrn.bfreg.base import LARGEST_INPUT, BFRegTask
 from bfgrn.bfreg.cells import dense_rows, in_batches
-from bfgrn.bfreg.conditions import condition_numbers, timed_predictions, wanted_times
+from bfgrn.bfreg.conditions import condition_numbers, predictions_at, wanted_times
 from bfgrn.bfreg.edges import learned_edges
 from bfgrn.bfreg.flow import fields
 from bfgrn.bfreg.flow.data import FlowData, Stages, paired, prepare_flow
@@ -133,7 +133,9 @@ class FlowTask(BFRegTask):
         moved[..., :genes] = means[1:] + self.scale * moved[..., :genes]
         return moved.cpu().numpy()
 
-    def _carry(self, field: fields.Field, state: Tensor, condition: int, start: float, end: float) -> Tensor:
+    def _carry(
+        self, field: fields.VectorField, state: Tensor, condition: int, start: float, end: float
+    ) -> Tensor:
         """From one position on the condition's path to another, a stage at a time."""
         stages = range(math.floor(min(start, end)), math.ceil(max(start, end)))
         for stage in stages if start < end else reversed(stages):
@@ -206,7 +208,7 @@ class FlowTask(BFRegTask):
     ) -> AnnData:
         genes = len(self.genes)
         cells = np.where(dense_rows(values, rows).isnan(), np.nan, moved[:, :genes])
-        predictions = timed_predictions(self, adata, settings, rows, times, cells)
+        predictions = predictions_at(self, adata, settings, rows, times, cells)
         if moved.shape[1] > genes:
             predictions.obs[keys.LOG_DENSITY] = moved[:, genes] - float(np.log(self.rescaling.unit).sum())
         return predictions

@@ -61,7 +61,7 @@ class Starts:
 
 
 @dataclass(frozen=True)
-class Courses:
+class Examples:
     """The series that have a later value in one part of the split."""
 
     series: np.ndarray  # [n], their numbers
@@ -71,38 +71,38 @@ class Courses:
 
 
 @dataclass(frozen=True)
-class Problem:
-    train: Courses
-    val: Courses
+class Batch:
+    train: Examples
+    val: Examples
     departures: Any  # [training rows, genes] from the mean of their group, in units of their spread
     spread: Any  # [genes] of the standardised departures
 
 
-class ForecastData(FullBatch[Problem]):
+class ForecastData(FullBatch[Batch]):
     def __init__(self, cells: Cells, series: Series, blueprint: dict[str, Any], settings: Settings) -> None:
         self.cells, self.series, self.blueprint = cells, series, blueprint
         self.starts = Starts.of(cells.adata, series, blueprint, settings)
         self.standardised = ((series.values - blueprint["mean"]) / blueprint["scale"]).astype(np.float32)
-        train, model = self.courses(cells.split.train), settings.model
+        train, model = self.examples(cells.split.train), settings.model
         is_training = series.among(cells.split.train)
         table = pd.DataFrame(self.standardised[is_training])
         departures = table - table.groupby(series.group[np.nonzero(is_training)[0]]).transform("mean")
         spread = departures.std(ddof=0).fillna(1).clip(lower=0.01)
-        problem = Problem(
+        problem = Batch(
             train,
-            self.courses(cells.split.val),
+            self.examples(cells.split.val),
             (departures / spread).to_numpy(np.float32),
             spread.to_numpy(np.float32),
         )
         steps = max(LEAST_STEPS, min(PASSES * len(train.series), model.epoch_size) // model.batch_size)
         super().__init__(cells.adata, problem, steps)
 
-    def courses(self, rows: np.ndarray) -> Courses:
+    def examples(self, rows: np.ndarray) -> Examples:
         later = np.where(self.series.among(rows)[..., None], self.standardised, np.nan)[:, 1:]
         chosen = np.flatnonzero(~np.isnan(later).all((1, 2)) & (self.starts.condition >= 0))
         times = self.series.times[chosen]
         weights = knot_weights(times[:, 1:] - times[:, :1], self.blueprint["knots"])
-        return Courses(chosen, self.starts[chosen], weights, later[chosen])
+        return Examples(chosen, self.starts[chosen], weights, later[chosen])
 
     def val_dataloader(self) -> range:
         return range(min(1, len(self.problem.val.series)))

@@ -13,9 +13,9 @@ from bfgrn import keys
 from bfgrn.bfreg import edges
 from bfgrn.bfreg.base import BFRegTask, network_input
 from bfgrn.bfreg.cells import in_batches
-from bfgrn.bfreg.conditions import timed_predictions
+from bfgrn.bfreg.conditions import predictions_at
 from bfgrn.bfreg.forecast.baselines import baseline_forecasts
-from bfgrn.bfreg.forecast.data import ForecastData, Problem, Starts, prepare_forecast
+from bfgrn.bfreg.forecast.data import Batch, ForecastData, Starts, prepare_forecast
 from bfgrn.bfreg.forecast.decoders import Coupling, DenseDecoder, GeneDecoder
 from bfgrn.bfreg.forecast.query import read_query
 from bfgrn.bfreg.forecast.series import SAME_KNOT, Series, knot_weights
@@ -115,12 +115,12 @@ class ForecastTask(BFRegTask):
             return start + weights @ (changes + self.mean_change[starts.condition])
         return start + weights @ (changes - start)
 
-    def loss(self, batch: Problem) -> Tensor:
-        courses = batch.train if self.training else batch.val
-        chosen = self._drawn(len(courses.series)) if self.training else slice(None)
-        predicted = self(courses.starts[chosen], courses.weights[chosen])
+    def loss(self, batch: Batch) -> Tensor:
+        examples = batch.train if self.training else batch.val
+        chosen = self._drawn(len(examples.series)) if self.training else slice(None)
+        predicted = self(examples.starts[chosen], examples.weights[chosen])
         huber = HUBER if self.training and self.options.loss == "huber" else None
-        loss = _masked_loss(self.weighted(predicted), self.weighted(courses.later[chosen]), huber)
+        loss = _masked_loss(self.weighted(predicted), self.weighted(examples.later[chosen]), huber)
         if self.training and self.coupling is not None:
             departures = batch.departures[self._drawn(len(batch.departures))]
             blurred = departures.nan_to_num() + COUPLING_NOISE * torch.randn_like(departures)
@@ -142,7 +142,7 @@ class ForecastTask(BFRegTask):
         return self.mean.cpu().numpy() + self.scale.cpu().numpy() * standardised
 
     def evaluate(self, data: ForecastData) -> Result:
-        test, series, tested = data.courses(data.cells.split.test), data.series, None
+        test, series, tested = data.examples(data.cells.split.test), data.series, None
         if len(test.series):
             guesses = {"model": self._forecast(test.starts, test.weights)}
             trend = Trend(self.centre.cpu().numpy(), self.mean_change.cpu().numpy())
@@ -199,7 +199,7 @@ class ForecastTask(BFRegTask):
     ) -> AnnData:
         """A row for each series in `numbers`, at its entry `steps` of `times` [series, any]."""
         values = self._forecast(starts, knot_weights(times - series.times[:, :1], self.knots))[numbers, steps]
-        return timed_predictions(
+        return predictions_at(
             self, adata, settings, series.rows[numbers, 0], times[numbers, steps], self._restored(values)
         )
 

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from bfgrn.bfreg.forecast.data import Courses, Starts
+from bfgrn.bfreg.forecast.data import Examples, Starts
 
 
 @dataclass(frozen=True)
@@ -14,24 +14,26 @@ class Trend:
     changes: np.ndarray  # [conditions, knots, genes]
 
     @classmethod
-    def of(cls, train: Courses, conditions: int, knots: list[float]) -> Self:
-        starts, courses = train.starts, []
+    def of(cls, train: Examples, conditions: int, knots: list[float]) -> Self:
+        starts, means = train.starts, []
         centre = measured_mean(starts.level, axis=0)
         for its in (starts.condition == condition for condition in range(conditions)):
             start = (starts.level + starts.offset)[its]
             # A gene that this condition measures only later has changes too: from the mean start.
             start = np.where(np.isnan(start).all(0), centre, start)
             changes = train.later[its] - start[:, None]
-            courses.append(mean_change(np.concatenate(changes), np.concatenate(train.weights[its]), knots))
-        return cls(centre, np.array(courses, dtype=np.float32))
+            means.append(mean_change(np.concatenate(changes), np.concatenate(train.weights[its]), knots))
+        return cls(centre, np.array(means, dtype=np.float32))
 
     def start(self, starts: Starts) -> np.ndarray:
         """[series, genes]. A gene that was not measured starts at the mean start."""
         return np.where(np.isnan(starts.level), self.centre, starts.level) + starts.offset
 
-    def forecast(self, courses: Courses) -> np.ndarray:
+    def forecast(self, examples: Examples) -> np.ndarray:
         """[series, times, genes]"""
-        return self.start(courses.starts)[:, None] + courses.weights @ self.changes[courses.starts.condition]
+        return (
+            self.start(examples.starts)[:, None] + examples.weights @ self.changes[examples.starts.condition]
+        )
 
 
 def measured_mean(values: np.ndarray, axis: int) -> np.ndarray:

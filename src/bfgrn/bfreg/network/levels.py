@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from bfgrn.bfreg.network.edges import AttentionEdges, Edges, EnhancedEdges
 from bfgrn.bfreg.network.layers import Links, MaskedLinear, Mix, transposed
+from bfgrn.bfreg.network.norm import BatchNorm
 from bfgrn.settings.bfreg import BFRegSettings
 
 activate = functional.silu
@@ -58,7 +59,7 @@ class GraphLevel(nn.Module):
     ) -> None:
         super().__init__()
         self.hops = nn.ModuleList(make_edges(edges, genes, settings) for _ in range(settings.hops))
-        self.norm = nn.BatchNorm1d(settings.width) if normalise else nn.Identity()
+        self.norm = BatchNorm(settings.width) if normalise else nn.Identity()
 
     def forward(self, hidden: Tensor) -> Tensor:
         for hop in self.hops:
@@ -108,7 +109,7 @@ class PathwayLevel(nn.Module):
             Hyperedges(membership, genes, pathways, width) for _ in range(settings.hops)
         )
         self.pool = MaskedLinear(membership, pathways)
-        self.norm = nn.BatchNorm1d(width) if normalise else nn.Identity()
+        self.norm = BatchNorm(width) if normalise else nn.Identity()
 
     def forward(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """The states of the proteins [genes, width, cells] and of the pathways [pathways, width, cells]."""

@@ -6,11 +6,13 @@ import torch
 from torch import Tensor, distributed, nn
 
 
-class SyncedBatchNorm(nn.BatchNorm1d):
-    """On [nodes, width, cells], equal to `BatchNorm1d` on the cells of all ranks side by side."""
+class BatchNorm(nn.BatchNorm1d):
+    """On [nodes, width, cells]. If `is_synced`, it equals `BatchNorm1d` on the cells of all ranks side by side."""
+
+    is_synced = False
 
     def forward(self, hidden: Tensor) -> Tensor:
-        if not self.training:
+        if not (self.training and self.is_synced):
             return super().forward(hidden)
         variance, mean = (part.double() for part in torch.var_mean(hidden, (0, 2), correction=0))
         own = torch.stack([torch.ones_like(mean), mean, variance + mean**2]) * hidden[:, 0].numel()
