@@ -114,7 +114,7 @@ def test_figures_of_networks(names):
     edges = pd.DataFrame({"source": names[:half], "target": names[half:], "score": 1.0})
     check(partial(networks.draw_network, edges.assign(sign=random.choice([-1, 1], half))))
     course = (np.arange(3), *random.random((2, 3, len(names))))
-    check(partial(networks.draw_replays, names, [course], "pseudotime"))
+    check(partial(networks.draw_simulations, names, [course], "pseudotime"))
 
 
 def test_the_area_under_the_precision_curve_is_the_average_precision():

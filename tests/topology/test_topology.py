@@ -18,10 +18,9 @@ from bfgrn.topology.experiments import Experiment
 from bfgrn.topology.export import system_entries
 from bfgrn.topology.expression import Expression
 from bfgrn.topology.fates import Ending, balance_fates
-from bfgrn.topology.hill_circuit import Field
 from bfgrn.topology.refit import FittedCircuit
 from bfgrn.topology.selection import choose_circuit
-from bfgrn.topology.stepping import advance
+from bfgrn.topology.sigmoid import SigmoidCircuit
 
 ROOT = Path(__file__).parents[2]
 GENES = ["A", "B", "NKX2-1", "D"]
@@ -154,7 +153,9 @@ def test_the_system_file_holds_the_fitted_field():
     low, span, values = np.array([-1.0, 0, 0]), np.array([2.0, 30, 5]), np.full((2, 3), 0.8)
     flags = np.zeros((2, 2), bool)
     expression = Expression(["x", "a_x"], ["dose"], values, low, span, flags, flags, np.zeros(2), 0)
-    field = Field(torch.tensor(random.normal(0, 3, (3, 2))), *torch.tensor(random.uniform(0.3, 1, (4, 2))))
+    field = SigmoidCircuit(
+        torch.tensor(random.normal(0, 3, (3, 2))), *torch.tensor(random.uniform(0.3, 1, (4, 2)))
+    )
     experiment = Experiment([np.array([0]), np.array([1])], np.arange(2))
     system = system_from(system_entries(FittedCircuit(np.arange(3), field, True), expression, [experiment]))
     state = torch.tensor(random.random((5, 2)))
@@ -167,8 +168,8 @@ def test_the_system_file_holds_the_fitted_field():
 
 def test_the_adjoint_gives_the_gradients_of_finite_differences():
     def moved(state, levels, *parts):
-        field = Field(*parts)
-        return advance(field, state, field.drive(levels), field.decay.expand(5, 2), 3)
+        field = SigmoidCircuit(*parts)
+        return field.advance(state, field.drive(levels), field.decay.expand(5, 2), 3)
 
     random = np.random.default_rng(0)
     values = [random.uniform(-0.3, 1, (5, 2)), random.random((5, 1)), random.normal(0, 3, (3, 2))]
@@ -300,7 +301,7 @@ def test_a_capped_circuit_grows_around_the_named_genes():
 def test_the_search_moves_a_fork_to_the_measured_share_of_fates():
     torch.manual_seed(0)
     one = torch.ones(1)
-    switch = Field(8 * one[:, None], -4 * one, 0.5 * one, one, one)
+    switch = SigmoidCircuit(8 * one[:, None], -4 * one, 0.5 * one, one, one)
     first, last = torch.linspace(0.4, 0.6, 40)[:, None], np.repeat([[0.02], [0.95]], [8, 32], axis=0)
     ending = Ending(first, np.zeros(40, bool), last, torch.zeros(0), one, 12.0)
     tuned, _ = balance_fates(switch, [ending], one, 2.0)

@@ -57,7 +57,7 @@ def draw_network(edges: pd.DataFrame) -> Figure:
     return figure
 
 
-def draw_replays(
+def draw_simulations(
     genes: list[str], courses: list[tuple[np.ndarray, np.ndarray, np.ndarray]], clock: str
 ) -> Figure:
     """The genes that change most. Each course holds times [T], and measured and simulated means [T, G]."""

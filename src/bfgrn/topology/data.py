@@ -1,8 +1,5 @@
 """From AnnData to the resamples that a network is inferred from."""
 
-from collections.abc import Iterator
-from typing import Any
-
 import numpy as np
 import torch
 from anndata import AnnData
@@ -23,7 +20,7 @@ from bfgrn.topology.knowledge import gather_knowledge
 from bfgrn.topology.paths import PathMaker
 from bfgrn.topology.reference import match_reference
 from bfgrn.topology.timing import MOST_SNAPSHOTS, arrange, given_times
-from bfgrn.topology.transitions import Design, Resample, Resolution, draw_resample
+from bfgrn.topology.transitions import DesignMatrix, Resolution, draw_resample
 from bfgrn.training.full_batch import as_tensors
 
 FEWEST_TRANSITIONS = 8
@@ -93,30 +90,17 @@ class NetworkData(LightningDataModule):
             warn("task.decay is taken per unit of pseudotime, which is seldom a real clock.")
         return Resolution.of(paths, self.paths.persistence(), is_even and not self.settings.task.decay)
 
-    def train_dataloader(self) -> Any:
-        return _OneResample(self)
+    def train_dataloader(self) -> range:
+        return range(1)
 
-    def transfer_batch_to_device(self, batch: Resample, device: torch.device, dataloader_idx: int) -> Design:
+    def transfer_batch_to_device(self, batch: int, device: torch.device, dataloader_idx: int) -> DesignMatrix:
+        """The one batch of an epoch is a fresh resample."""
         if device not in self._copies:
             self._copies[device] = as_tensors(self.expression, device)
-        resample = Resample(batch.rows.to(device), batch.gaps.to(device), batch.fitted)
+        paths, resting = self.paths.draw(self.random), self.timing.resting
+        resample = draw_resample(paths, resting, self.expression, self.resolution, self.random, device)
         regulators = torch.tensor(self.knowledge.regulators, device=device)
-        return Design(self._copies[device], regulators, resample, self.resolution.lead)
-
-
-class _OneResample:
-    """A loader with one fresh resample in each epoch."""
-
-    def __init__(self, data: NetworkData) -> None:
-        self.data = data
-
-    def __len__(self) -> int:
-        return 1
-
-    def __iter__(self) -> Iterator[Resample]:
-        data = self.data
-        paths = data.paths.draw(data.random)
-        yield draw_resample(paths, data.timing.resting, data.expression, data.resolution, data.random)
+        return DesignMatrix(self._copies[device], regulators, resample, self.resolution.lead)
 
 
 def _stimuli(adata: AnnData, times: np.ndarray, settings: Settings) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bfgrn.topology.expression import Expression
-from bfgrn.topology.timing import Course, Timing
+from bfgrn.topology.timing import TimeCourse, Timing
 
 STAGES = 10  # of pseudotime
 
@@ -39,13 +39,13 @@ def gather_experiments(timing: Timing) -> list[Experiment]:
         return [
             Experiment([s.rows for s in stages], np.array([s.times[0] for s in stages])) for stages in parts
         ]
-    branches: dict[int, list[Course]] = defaultdict(list)
+    branches: dict[int, list[TimeCourse]] = defaultdict(list)
     for course in timing.courses:
         branches[course.experiment].append(course)
     return [_pooled(courses) for courses in branches.values()]
 
 
-def _pooled(courses: list[Course]) -> Experiment:
+def _pooled(courses: list[TimeCourse]) -> Experiment:
     rows = np.concatenate([course.rows for course in courses])
     times = np.concatenate([course.times for course in courses])
     place = STAGES * np.concatenate([course.progress() for course in courses])

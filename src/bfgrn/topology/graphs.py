@@ -1,4 +1,4 @@
-"""Signed edges as text: arrows for a verdict, and GraphML for Cytoscape."""
+"""Signed edges as text: arrows and a caveat for a verdict, and GraphML for Cytoscape."""
 
 import re
 from xml.etree import ElementTree

@@ -7,7 +7,7 @@ import numpy as np
 
 from bfgrn.metrics.transport import couple
 from bfgrn.topology.expression import Expression
-from bfgrn.topology.timing import Course, Timing
+from bfgrn.topology.timing import TimeCourse, Timing
 
 SHARE = 0.8  # of the cells, in each resample
 FEWEST_TRANSITIONS = 600
@@ -65,7 +65,7 @@ class PathMaker:
         self.coordinates = expression.coordinates
         self.courses = timing.courses
         self.tracks = None
-        self.stages: list[list[Course]] = []
+        self.stages: list[list[TimeCourse]] = []
         if timing.kind == "tracks":
             self.tracks = Paths.joined([(course.rows[None], course.times) for course in timing.courses])
         elif timing.kind == "snapshots":
@@ -100,7 +100,7 @@ class PathMaker:
         return Paths.joined(parts)
 
 
-def adaptive_bins(course: Course, expression: Expression) -> list[Course]:
+def adaptive_bins(course: TimeCourse, expression: Expression) -> list[TimeCourse]:
     """More bins the more genes switch one after another, and narrower ones where they switch fast."""
     cells = len(course.rows)
     pilot = np.array_split(course.rows, np.clip(cells // 30, 4, PILOT_BINS))

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from bfgrn.io.networks import COLUMNS
 from bfgrn.topology.sparse_hill import sparse_path
-from bfgrn.topology.transitions import Design
+from bfgrn.topology.transitions import DesignMatrix
 
 PENALTIES = (0.02, 0.04, 0.08, 0.15, 0.3)  # in units of √(ln regulators / transitions)
 COMPETITION = 1.0  # a weight is scored against its target's total weight plus this
@@ -46,7 +46,7 @@ class Ranking(nn.Module):
         self.resamples = 0
 
     @torch.no_grad()
-    def add(self, design: Design) -> None:
+    def add(self, design: DesignMatrix) -> None:
         """Fit one resample along the path of penalties."""
         _, regulators, genes = self.costs.shape
         unit = math.sqrt(math.log(max(regulators, 3)) / design.resample.fitted)

@@ -13,8 +13,8 @@ from bfgrn.metrics.transport import wasserstein_loss
 from bfgrn.topology.data import NetworkData
 from bfgrn.topology.experiments import Experiment
 from bfgrn.topology.fates import Ending, balance_fates
-from bfgrn.topology.hill_circuit import WEIGHT_UNIT, Field, HillCircuit
-from bfgrn.topology.stepping import advance
+from bfgrn.topology.sigmoid import SigmoidCircuit
+from bfgrn.topology.trainable import WEIGHT_UNIT, TrainableCircuit
 
 STEPS_IN_ALL = 30  # solver steps over a whole experiment. No decay may be faster than one a step
 WINDOW = 4  # the steps of a path that the solver runs through unaided
@@ -35,7 +35,7 @@ SETTLED = 0.15
 @dataclass
 class FittedCircuit:
     columns: np.ndarray  # its genes and then its inputs, as columns of the `Expression`
-    field: Field  # on scaled values, and in the data's time
+    circuit: SigmoidCircuit  # on scaled values, and in the data's time
     converged: bool
 
 
@@ -61,7 +61,7 @@ class Refit:
         gap = data.resolution.gap
         self.fastest = max(STEPS_IN_ALL / longest, 1 / gap if data.timing.kind == "tracks" else 0)
         decay = torch.full_like(known, min(0.5 / gap, self.fastest / 2))
-        self.circuit = HillCircuit(signs, self.values.mean(0), decay, known, self.fastest)
+        self.trainable = TrainableCircuit(signs, self.values.mean(0), decay, known, self.fastest)
         self.offsets = torch.zeros(1 + expression.perturbations, len(genes), requires_grad=True)
         self.perturbation = torch.tensor(expression.perturbation)
         self.paths = data.paths.draw(data.random)
@@ -70,7 +70,7 @@ class Refit:
 
     @torch.enable_grad()
     def fit(self, steps: int) -> FittedCircuit:
-        fitted = self._descend(lambda field, _: self._window_loss(field), steps, 0.08)
+        fitted = self._descend(lambda circuit, _: self._window_loss(circuit), steps, 0.08)
         if self.data.timing.kind == "tracks":
             return fitted
         endings = self._endings()
@@ -79,8 +79,8 @@ class Refit:
         while len(attempts) < ATTEMPTS and min((ratio for ratio, _ in attempts), default=np.inf) > FAR_OFF:
             fitted, ratio = self._descend(self._population_loss, steps, 0.04), 0.0
             if endings:
-                is_free = self.circuit.known_decay.isnan()
-                fitted.field, ratio = balance_fates(fitted.field, endings, is_free, self.fastest)
+                is_free = self.trainable.known_decay.isnan()
+                fitted.circuit, ratio = balance_fates(fitted.circuit, endings, is_free, self.fastest)
             attempts.append((ratio, fitted))
         return min(attempts, key=lambda attempt: attempt[0])[1]
 
@@ -94,48 +94,50 @@ class Refit:
         largest = sorted(usable, key=lambda one: -len(one.stages[-1]))[:MOST_ENDINGS]
         return [Ending.of(one, self.values, self.is_alive, self.data.random) for one in largest]
 
-    def _descend(self, loss_of: Callable[[Field, float], Tensor], steps: int, rate: float) -> FittedCircuit:
+    def _descend(
+        self, loss_of: Callable[[SigmoidCircuit, float], Tensor], steps: int, rate: float
+    ) -> FittedCircuit:
         optimiser = torch.optim.Adam(
-            [*self.circuit.parameters(), self.offsets], betas=(0.8, 0.95), fused=True
+            [*self.trainable.parameters(), self.offsets], betas=(0.8, 0.95), fused=True
         )
         losses = []
         for step in range(steps):
             optimiser.param_groups[0]["lr"] = rate * min(1, 1.5 * (1 - step / steps))
-            field = self.circuit()
-            loss = loss_of(field, step / steps)
+            circuit = self.trainable()
+            loss = loss_of(circuit, step / steps)
             if len(self.resting):
-                loss = loss + REST_WEIGHT * self._rest_loss(field)
-            size = self.circuit.strength.sum() + self.offsets.abs().sum()
+                loss = loss + REST_WEIGHT * self._rest_loss(circuit)
+            size = self.trainable.strength.sum() + self.offsets.abs().sum()
             optimiser.zero_grad()
             (loss + SPARSITY * size / self.count).backward()
-            torch.nn.utils.clip_grad_norm_(self.circuit.parameters(), 1.0)
+            torch.nn.utils.clip_grad_norm_(self.trainable.parameters(), 1.0)
             optimiser.step()
-            self.circuit.constrain()
+            self.trainable.constrain()
             losses.append(loss.item())
         before, last = (part.mean() for part in np.array_split(np.resize(losses, max(steps, 5)), 5)[-2:])
-        field = Field(*(part.detach() for part in self.circuit()))
-        field = field._replace(weights=field.weights * (field.weights.abs() >= SMALLEST_WEIGHT))
-        return FittedCircuit(self.columns, field, bool(before - last < SETTLED * before))
+        circuit = SigmoidCircuit(*(part.detach() for part in self.trainable()))
+        circuit = circuit._replace(weights=circuit.weights * (circuit.weights.abs() >= SMALLEST_WEIGHT))
+        return FittedCircuit(self.columns, circuit, bool(before - last < SETTLED * before))
 
     def _advance(
-        self, field: Field, state: Tensor, before: Tensor, after: Tensor, gaps: Tensor, steps: int
+        self, circuit: SigmoidCircuit, state: Tensor, before: Tensor, after: Tensor, gaps: Tensor, steps: int
     ) -> Tensor:
         """`state` [N, G] after `gaps` [N], under the conditions that act from the rows `before` to `after`."""
         number = self.perturbation[before]
         offsets = WEIGHT_UNIT * self.offsets[number] * (number > 0)[:, None]
-        drive = field.drive(self.values[after, self.count :]) + offsets
+        drive = circuit.drive(self.values[after, self.count :]) + offsets
         # A gene that would relax within one step is as good as settled, so its speed is capped for stability.
-        speed = (gaps[:, None] * field.decay).clamp(max=1.5 * steps) * self.is_alive[after]
-        return advance(field, state, drive, speed, steps)
+        speed = (gaps[:, None] * circuit.decay).clamp(max=1.5 * steps) * self.is_alive[after]
+        return circuit.advance(state, drive, speed, steps)
 
-    def _rest_loss(self, field: Field) -> Tensor:
+    def _rest_loss(self, circuit: SigmoidCircuit) -> Tensor:
         """How far the mean of each group of resting rows is from standing still."""
         rows = self.resting.ravel()
         state, levels = self.values[rows].tensor_split([self.count], dim=1)
-        drift = field.rates(state.new_zeros(()), state, field.drive(levels), self.counts[rows].float())
+        drift = circuit.rates(state.new_zeros(()), state, circuit.drive(levels), self.counts[rows].float())
         return drift.unflatten(0, self.resting.shape).mean(1).square().mean()
 
-    def _window_loss(self, field: Field) -> Tensor:
+    def _window_loss(self, circuit: SigmoidCircuit) -> Tensor:
         stride, paths = self.data.resolution.stride, self.paths
         path, step = paths.starts(stride)
         drawn = self.data.random.permutation(len(path))[:WINDOWS]
@@ -145,13 +147,13 @@ class Refit:
         steps = int(np.clip(round(self.fastest * self.data.resolution.gap), 1, 3))
         state, states = self.values[rows[0], : self.count], []
         for before, after, gap in zip(rows, rows[1:], gaps, strict=False):
-            states.append(state := self._advance(field, state, before, after, gap, steps))
+            states.append(state := self._advance(circuit, state, before, after, gap, steps))
         counts = self.counts[rows[1:]] & (gaps > 0)[..., None]
         measured = self.values[rows[1:], : self.count]
         errors = huber_loss(torch.stack(states), measured, reduction="none", delta=0.3)
         return 2 * errors[counts].mean()
 
-    def _population_loss(self, field: Field, progress: float) -> Tensor:
+    def _population_loss(self, circuit: SigmoidCircuit, progress: float) -> Tensor:
         """The squared W2 at each stage, of cells that start at the first."""
         experiment = self.experiments[self.data.random.integers(len(self.experiments))]
         drawn = [torch.tensor(self._sample(rows)) for rows in experiment.stages]
@@ -161,6 +163,6 @@ class Refit:
             size = NOISE * (1 - progress) * (state.detach().abs() + 0.02).sqrt()
             state = state + size * torch.randn_like(state)
             steps = max(1, round(self.fastest * gap))
-            state = self._advance(field, state, before, after, torch.full((1,), gap), steps)
+            state = self._advance(circuit, state, before, after, torch.full((1,), gap), steps)
             distances.append(wasserstein_loss(state, self.values[after, : self.count]))
         return torch.lerp(torch.stack(distances).mean(), distances[-1], END_WEIGHT) / self.count

@@ -12,8 +12,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-HILL = 3
-THRESHOLD = 0.5
 HUBER = 1.5  # in standard deviations of the target
 KEPT = 0.5  # what k is shrunk towards
 SHRINKAGE = 0.15
@@ -21,11 +19,6 @@ LEARNING_RATE = 0.25
 STEPS = 15  # for each penalty, and twice as many for the first
 MANY_FEATURES = 64  # from here on, the products with the features take most of the time
 BATCH = 800  # the fewest transitions in one step of such a problem
-
-
-def hill(x: Tensor, threshold: Tensor | float = THRESHOLD) -> Tensor:
-    power = (x / threshold).relu() ** HILL
-    return power / (1 + power)
 
 
 class Regression(NamedTuple):
@@ -76,7 +69,7 @@ class Regression(NamedTuple):
         return self.features.T @ pull / self.spread, by_kept, curvature
 
 
-class Solution(NamedTuple):
+class SparseFit(NamedTuple):
     weights: Tensor  # [F, G]
     kept: Tensor  # [G]
     tension: Tensor  # [F, G]: the pull on each weight over its penalty, which orders the weights that are 0
@@ -84,7 +77,7 @@ class Solution(NamedTuple):
 
 def sparse_path(
     problem: Regression, penalties: Sequence[float], costs: Tensor, known: Tensor
-) -> Iterator[Solution]:
+) -> Iterator[SparseFit]:
     """Proximal gradient descent at each of the rising `penalties`, each starting from the last solution.
 
     The other way round, a gene without edges settles on "nothing changes" (k near 1), and none can enter.
@@ -113,4 +106,4 @@ def sparse_path(
             shrink = 1.3 * penalty * rate / (1 + weights.abs())
             weights = weights.addcmul(rate, momentum, value=-1)
             weights -= weights.clamp(-shrink * costs[1], shrink * costs[0])
-        yield Solution(weights, kept, (-torch.stack(list(latest)).mean(0) / penalty).clamp_(-1, 1))
+        yield SparseFit(weights, kept, (-torch.stack(list(latest)).mean(0) / penalty).clamp_(-1, 1))

@@ -24,7 +24,7 @@ from bfgrn.topology.refit import Refit
 from bfgrn.topology.replay import replay, score_replays
 from bfgrn.topology.selection import choose_circuit
 from bfgrn.topology.sweeps import stable_edges
-from bfgrn.topology.transitions import Design
+from bfgrn.topology.transitions import DesignMatrix
 from bfgrn.topology.verdict import judge_circuit, judge_network
 from bfgrn.training.circuit import EquationTask
 from bfgrn.training.sweeps import summarise_apart
@@ -79,7 +79,7 @@ class TopologyTask(EquationTask):
     def configure_optimizers(self) -> None:
         """`Ranking.add` runs its own proximal steps."""
 
-    def training_step(self, design: Design, index: int) -> None:
+    def training_step(self, design: DesignMatrix, index: int) -> None:
         self.ranking.add(design)
         self.track(held_out_loss=self.ranking.losses[1:].mean(1).min() / self.ranking.resamples)
 

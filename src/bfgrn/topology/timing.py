@@ -22,7 +22,7 @@ _PSEUDOTIME = re.compile(r"pseudo|dpt|latent|slingshot|palantir|branch|lineage",
 
 
 @dataclass
-class Course:
+class TimeCourse:
     """A track, the snapshots of one experiment, or one branch of an experiment."""
 
     rows: np.ndarray  # in the order of time
@@ -33,20 +33,20 @@ class Course:
         """The share of the rows that are earlier than each."""
         return np.searchsorted(self.times, self.times) / len(self.rows)
 
-    def by_time(self) -> list["Course"]:
+    def by_time(self) -> list["TimeCourse"]:
         return self.cut(np.arange(len(self.rows)))
 
-    def cut(self, places: np.ndarray) -> list["Course"]:
+    def cut(self, places: np.ndarray) -> list["TimeCourse"]:
         """The stages that start at `places`. Rows with the same time stay together."""
         starts = np.unique(np.searchsorted(self.times, self.times[np.r_[0, places]]))[1:]
         parts = zip(np.split(self.rows, starts), np.split(self.times, starts), strict=True)
-        return [Course(rows, times, self.experiment) for rows, times in parts]
+        return [TimeCourse(rows, times, self.experiment) for rows, times in parts]
 
 
 @dataclass
 class Timing:
     kind: str  # tracks, snapshots or pseudotime
-    courses: list[Course]
+    courses: list[TimeCourse]
     resting: list[np.ndarray]  # the rows of each knockout experiment with one time, which is a steady state
 
     def clock(self, count: int) -> np.ndarray:
@@ -89,7 +89,7 @@ def arrange(adata: AnnData, times: np.ndarray, inputs: pd.DataFrame, settings: S
 
     # Ties in time are ordered by the values, so that the order of the rows changes nothing.
     tiebreak = np.nan_to_num(adata.to_df().to_numpy(float)) @ np.sqrt(np.arange(2, adata.n_vars + 2))
-    courses: list[Course] = []
+    courses: list[TimeCourse] = []
     resting, fewest = [], FEWEST_BRANCH_CELLS if kind == "pseudotime" else 2
     for members in pd.Series(experiment).groupby(experiment).indices.values():
         ordered = members[np.argsort(tiebreak[members], kind="stable")]
@@ -103,11 +103,11 @@ def arrange(adata: AnnData, times: np.ndarray, inputs: pd.DataFrame, settings: S
     return timing
 
 
-def _in_order(rows: np.ndarray, times: np.ndarray, experiment: int) -> Course:
+def _in_order(rows: np.ndarray, times: np.ndarray, experiment: int) -> TimeCourse:
     """Those of `rows` that have one of `times` [n]."""
     rows = rows[~np.isnan(times[rows])]
     rows = rows[np.argsort(times[rows], kind="stable")]
-    return Course(rows, times[rows], experiment)
+    return TimeCourse(rows, times[rows], experiment)
 
 
 def _kind(design: pd.DataFrame, branches: int, settings: Settings) -> str:
@@ -173,7 +173,7 @@ def _are_side_by_side(times: pd.Series, dose: np.ndarray) -> bool:
     return bool((early[1:] < late[:-1]).any())
 
 
-def _by_dose(course: Course, inputs: pd.DataFrame) -> list[Course]:
+def _by_dose(course: TimeCourse, inputs: pd.DataFrame) -> list[TimeCourse]:
     """Cells that share a time but not a dose are separate experiments. Untreated first cells start each."""
     dose = _doses(inputs.iloc[course.rows])
     is_first = course.times == course.times[0]
@@ -186,7 +186,7 @@ def _by_dose(course: Course, inputs: pd.DataFrame) -> list[Course]:
         )
     shared = is_first & (len(set(dose[is_first])) == 1)
     members = [shared | (dose == level) for level in np.unique(dose[~is_first])]
-    parts = (Course(course.rows[mask], course.times[mask], course.experiment) for mask in members)
+    parts = (TimeCourse(course.rows[mask], course.times[mask], course.experiment) for mask in members)
     return [part for part in parts if np.ptp(part.times) > 0]
 
 

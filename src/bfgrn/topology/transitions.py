@@ -9,7 +9,8 @@ from torch.nn.functional import one_hot
 
 from bfgrn.topology.expression import Expression
 from bfgrn.topology.paths import MOST_TRANSITIONS, Paths
-from bfgrn.topology.sparse_hill import Regression, hill
+from bfgrn.topology.sigmoid import hill
+from bfgrn.topology.sparse_hill import Regression
 
 HELD_OUT = 0.15
 STRIDE_CHANGE = 0.08  # finely sampled paths are stepped through until their correlation has fallen this much
@@ -59,6 +60,7 @@ def draw_resample(
     expression: Expression,
     resolution: Resolution,
     random: np.random.Generator,
+    device: torch.device,
 ) -> Resample:
     path, step = paths.starts(resolution.stride)
     places = np.array([np.maximum(step - 1, 0), step, step + resolution.stride])
@@ -72,10 +74,10 @@ def draw_resample(
     order = random.permutation(len(gaps))[:MOST_TRANSITIONS]
     fitted = len(order) - max(1, round(HELD_OUT * len(order)))
     gaps = np.ones(1) if np.allclose(gaps, 1, atol=1e-4) else gaps[order]
-    return Resample(torch.tensor(rows[:, order]), torch.tensor(gaps, dtype=torch.float32), fitted)
+    return Resample(torch.tensor(rows[:, order]).to(device), torch.tensor(gaps).float().to(device), fitted)
 
 
-class Design:
+class DesignMatrix:
     """Builds the regressions of a resample from an `Expression` of tensors."""
 
     def __init__(self, expression: Expression, regulators: Tensor, resample: Resample, lead: float) -> None:

@@ -8,7 +8,7 @@ from scipy import stats
 
 from bfgrn.io.networks import is_strong
 from bfgrn.messages import listed
-from bfgrn.report.networks import draw_network, draw_replays
+from bfgrn.report.networks import draw_network, draw_simulations
 from bfgrn.report.result import Result, Severity
 from bfgrn.topology.data import NetworkData
 from bfgrn.topology.graphs import COARSE, DOUBTFUL_DIRECTIONS, arrows, graphml
@@ -88,7 +88,7 @@ def judge_circuit(
     result.say(text, Severity.ANSWER if result.trusted else Severity.DETAIL)
     courses = [(replay.times, *replay.means) for replay in replays]
     clock = "pseudotime" if data.timing.kind == "pseudotime" else "time"
-    result.figures["The circuit against the data"] = partial(draw_replays, genes, courses, clock)
+    result.figures["The circuit against the data"] = partial(draw_simulations, genes, courses, clock)
     if not metrics["converged"]:
         result.say("The circuit's fit was still improving when it ended. Raise model.circuit_steps.")
     if not metrics["fits_data"] and result.trusted:

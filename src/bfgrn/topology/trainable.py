@@ -1,36 +1,15 @@
-"""A circuit with a fixed wiring, as one matrix product, so that it is quick to fit through a solver."""
-
-from typing import NamedTuple
+"""The parameters of a circuit with a fixed wiring, in the units and bounds in which they are fitted."""
 
 import torch
 from torch import Tensor, nn
 
-from bfgrn.topology.sparse_hill import THRESHOLD, hill
+from bfgrn.topology.sigmoid import THRESHOLD, SigmoidCircuit, hill
 
 LARGEST_WEIGHT = 20.0
 WEIGHT_UNIT = 4.0  # weights and biases are stored in this unit, so that one learning rate suits all
 
 
-class Field(NamedTuple):
-    """dx/dt = decay · (top · sigmoid(bias + hill(x / threshold) · weights) − x) for G genes."""
-
-    weights: Tensor  # [G + I, G]: genes, then inputs
-    bias: Tensor  # [G]
-    threshold: Tensor  # [G]
-    top: Tensor  # [G]
-    decay: Tensor  # [G]
-
-    def drive(self, levels: Tensor) -> Tensor:
-        """The bias [..., G] with the effect of inputs at `levels` [..., I]."""
-        return self.bias + hill(levels) @ self.weights[len(self.bias) :]
-
-    def rates(self, time: Tensor, state: Tensor, drive: Tensor, speed: Tensor) -> Tensor:
-        """[N, G]. `speed` is the decay rate on each row's own clock, and 0 for a gene that is knocked out."""
-        total = torch.addmm(drive, hill(state, self.threshold), self.weights[: state.shape[1]])
-        return speed * (self.top * total.sigmoid() - state)
-
-
-class HillCircuit(nn.Module):
+class TrainableCircuit(nn.Module):
     """Each edge keeps the sign in `signs` [G + I, G] or falls to 0. Any gene may also activate itself."""
 
     signs: Tensor
@@ -53,11 +32,11 @@ class HillCircuit(nn.Module):
         self.log_decay = nn.Parameter(decay.clamp(max=fastest).log())
         self.log_fastest = float(torch.tensor(fastest).log())
 
-    def forward(self) -> Field:
+    def forward(self) -> SigmoidCircuit:
         weights = WEIGHT_UNIT * self.strength * self.signs
         bias = WEIGHT_UNIT * self.level - self.centres @ weights
         decay = torch.where(self.known_decay.isnan(), self.log_decay.exp(), self.known_decay)
-        return Field(weights, bias, THRESHOLD * self.log_threshold.exp(), self.log_top.exp(), decay)
+        return SigmoidCircuit(weights, bias, THRESHOLD * self.log_threshold.exp(), self.log_top.exp(), decay)
 
     @torch.no_grad()
     def constrain(self) -> None:
