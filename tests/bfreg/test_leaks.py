@@ -57,6 +57,11 @@ def test_a_label_with_signal_is_trusted_on_new_donors():
     assert fit.trusted and fit.metrics["accuracy"] > 0.9 and "groups of 'patient'" in fit.verdict[0]
 
 
+def test_rows_in_no_part_need_no_donor():
+    adata = cohort(1.0, donor=np.where(DONOR, DONOR, np.nan), part=np.where(DONOR, "train", "unused"))
+    assert "test groups" in repr(classify(adata, data={"group_key": "donor", "split_key": "part"}))
+
+
 @pytest.mark.parametrize("name", ["Donor ID", "orig.ident", "mouse", "sample_name", "PatientID"])
 def test_the_usual_names_of_a_sample_in_a_table(name):
     table = cohort().to_df().assign(**{"disease": DONOR % 2, name: DONOR, "leiden": np.arange(300) // 5})

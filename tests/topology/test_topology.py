@@ -221,6 +221,19 @@ def test_pseudotime_is_recognised_or_computed_from_a_root():
     assert ("B", "NKX2-1", 1) in best(fit)
 
 
+def test_a_circuit_is_fitted_where_nearly_all_cells_share_the_last_pseudotime():
+    table = cells(np.r_[np.linspace(0, 5, 40), np.full(560, 6)])
+    fit = rank(table, {"circuit": True, "rows": "pseudotime"}, model={"circuit_steps": 5})
+    assert fit.metrics["end_w1"] < fit.metrics["end_w1_unchanged"]
+
+
+def test_a_few_knockout_cells_along_pseudotime_are_no_steady_state():
+    table = cells(np.linspace(0, 6, 600)).assign(lacks=["B"] * 15 + [""] * 585)
+    found = said(bfgrn.check("topology", table, task={"rows": "pseudotime"}, data={"knockout_key": "lacks"}))
+    assert "15 of 600 rows are not used" in found
+    assert "steady states" not in found
+
+
 def test_time_that_means_nothing_is_not_trusted():
     for table in (cells(np.arange(6)), tracks()):
         table[GENES] = np.random.default_rng(0).permutation(table[GENES])

@@ -15,6 +15,7 @@ from bfgrn.bfreg.cells import CellData, dense_rows, in_batches
 from bfgrn.bfreg.edges import learned_edges
 from bfgrn.bfreg.inputs import LINEAR_CELLS, prepare_cells, query_values
 from bfgrn.data.donors import WHOLLY, agreement, group_by_donor
+from bfgrn.data.groups import group_rows
 from bfgrn.data.matrices import Matrix, at_most
 from bfgrn.messages import BfgrnError, listed
 from bfgrn.metrics import classification
@@ -144,11 +145,11 @@ class ClassifyTask(BFRegTask):
         """Where the label belongs to groups, they are the replicates: the chance of their differing so by class."""
         if keys.GROUP not in predictions.obs:
             return None
-        rows = np.flatnonzero(data.labels >= 0)
-        groups = predictions.obs[keys.GROUP].cat.codes.to_numpy()[rows]
-        if agreement(groups, data.labels[rows]) < WHOLLY:
+        groups = predictions.obs[keys.GROUP].cat.codes.to_numpy()
+        rows = np.flatnonzero((data.labels >= 0) & (groups >= 0))  # a row in no part need have no group
+        if agreement(groups[rows], data.labels[rows]) < WHOLLY:
             return None
-        members = [rows[places] for places in pd.Series(groups).groupby(groups).indices.values()]
+        members = list(group_rows(groups, among=rows).values())
         classes = np.array([np.bincount(data.labels[part]).argmax() for part in members])
         samples = (dense_rows(data.cells.values, at_most(part, DONOR_CELLS)) for part in members)
         levels = torch.stack([self.standardise(cells.to(self.device)).nanmean(0) for cells in samples])

@@ -88,15 +88,13 @@ def wasserstein(source: np.ndarray, target: np.ndarray, order: Order = 1) -> flo
     return couple(source, target, order).distance
 
 
-def wasserstein_loss(source: Tensor, target: Tensor, order: Order = 2) -> Tensor:
-    """W1, or the square of W2, differentiable in both populations. The plan is solved on the host."""
+def wasserstein_loss(source: Tensor, target: Tensor) -> Tensor:
+    """The square of W2, differentiable in both populations. The plan is solved on the host."""
     import torch
 
-    plan = couple(source.detach().cpu().numpy(), target.detach().cpu().numpy(), order)
+    plan = couple(source.detach().cpu().numpy(), target.detach().cpu().numpy())
     rows, columns, mass = (torch.as_tensor(part, device=source.device) for part in plan[:3])
-    steps = source[rows] - target[columns]
-    # The norm's gradient is 0 where two cells coincide; that of a square root would be NaN.
-    return mass.to(steps.dtype) @ (steps.norm(dim=1) if order == 1 else steps.square().sum(1))
+    return mass.to(source.dtype) @ (source[rows] - target[columns]).square().sum(1)
 
 
 def subsample(cells: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:

@@ -49,7 +49,8 @@ def _pooled(courses: list[TimeCourse]) -> Experiment:
     rows = np.concatenate([course.rows for course in courses])
     times = np.concatenate([course.times for course in courses])
     place = STAGES * np.concatenate([course.progress() for course in courses])
-    stage = place.astype(int)
+    # Where nearly all cells share the last time, that starts a stage, or there would be only one.
+    stage = place.astype(int) if place.max() >= 1 else times == times.max()
     numbers = np.unique(stage)
     means = np.array([times[stage == number].mean() for number in numbers])
     # Branches with clocks of very different lengths could make the pooled one run backwards.

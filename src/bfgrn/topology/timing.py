@@ -8,6 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from bfgrn import keys
+from bfgrn.data.groups import group_rows
 from bfgrn.data.names import find_column
 from bfgrn.data.roles import as_list
 from bfgrn.data.times import parse_times, require_times
@@ -91,12 +92,12 @@ def arrange(adata: AnnData, times: np.ndarray, inputs: pd.DataFrame, settings: S
     tiebreak = np.nan_to_num(adata.to_df().to_numpy(float)) @ np.sqrt(np.arange(2, adata.n_vars + 2))
     courses: list[TimeCourse] = []
     resting, fewest = [], FEWEST_BRANCH_CELLS if kind == "pseudotime" else 2
-    for members in pd.Series(experiment).groupby(experiment).indices.values():
+    for members in group_rows(experiment).values():
         ordered = members[np.argsort(tiebreak[members], kind="stable")]
         branches = (_in_order(ordered, column, len(courses)) for column in times.T)
         found = [one for one in branches if len(one.rows) >= fewest and np.ptp(one.times) > 0]
         courses += found if kind != "snapshots" else [part for one in found for part in _by_dose(one, inputs)]
-        if not found and keys.KNOCKOUT in adata.obs:
+        if not found and keys.KNOCKOUT in adata.obs and design["time"][members].nunique() <= 1:
             resting.append(ordered)
     timing = Timing(kind, courses, resting)
     _describe(timing, adata.n_obs)

@@ -13,6 +13,7 @@ from bfgrn.bfreg.cells import Cells, dense_rows
 from bfgrn.bfreg.conditions import condition_names, condition_numbers, without_validation
 from bfgrn.bfreg.flow.path import MeanPath
 from bfgrn.bfreg.inputs import prepare_cells
+from bfgrn.data.groups import group_rows
 from bfgrn.data.matrices import Matrix, at_most, gap_count, gaps_per_gene, gene_moments
 from bfgrn.data.memory import require_memory
 from bfgrn.data.populations import FEWEST_CELLS
@@ -135,10 +136,10 @@ def _spacing(cells: np.ndarray) -> float:
 def _snapshots(adata: AnnData, times: np.ndarray, rows: np.ndarray) -> dict[str, dict[float, np.ndarray]]:
     """The `rows` of each condition that has two snapshots or more, by time."""
     found: dict[str, dict[float, np.ndarray]] = {}
-    groups = pd.Series(rows).groupby([condition_names(adata)[rows], times[rows]]).indices
-    for (name, time), members in sorted(groups.items()):
+    groups = group_rows(condition_names(adata), times, among=rows)
+    for (name, time), members in groups.items():
         if len(members) >= FEWEST_CELLS:
-            found.setdefault(name, {})[float(time)] = rows[members]
+            found.setdefault(name, {})[float(time)] = members
     strays = sum(len(members) for members in groups.values() if len(members) < FEWEST_CELLS)
     found = {name: snapshots for name, snapshots in found.items() if len(snapshots) > 1}
     if not found or 2 * strays > len(rows):

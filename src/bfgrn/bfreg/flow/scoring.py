@@ -9,6 +9,7 @@ import torch
 from bfgrn.bfreg.cells import dense_rows
 from bfgrn.bfreg.flow.data import FlowData
 from bfgrn.bfreg.flow.path import MeanPath
+from bfgrn.data.groups import group_rows
 from bfgrn.data.matrices import at_most
 from bfgrn.metrics.flows import Comparison, Components, interpolate, mixed, spread_ratio
 
@@ -55,10 +56,5 @@ def score_flow(data: FlowData, paths: list[MeanPath], move: Callable, seed: int)
 
 
 def _by_snapshot(data: FlowData, rows: np.ndarray) -> dict[tuple[int, float], np.ndarray]:
-    rows = rows[data.conditions[rows] >= 0]
-    groups = pd.Series(rows).groupby([data.conditions[rows], data.times[rows]]).indices
-    return {
-        key: at_most(rows[members], MOST_SCORED)
-        for key, members in sorted(groups.items())
-        if len(members) >= FEWEST_SCORED
-    }
+    groups = group_rows(data.conditions, data.times, among=rows[data.conditions[rows] >= 0])
+    return {key: at_most(own, MOST_SCORED) for key, own in groups.items() if len(own) >= FEWEST_SCORED}

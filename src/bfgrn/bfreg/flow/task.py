@@ -20,6 +20,7 @@ from bfgrn.bfreg.flow.path import MeanPath
 from bfgrn.bfreg.flow.scoring import score_flow
 from bfgrn.bfreg.inputs import query_values
 from bfgrn.bfreg.network.backbone import Backbone, Encoder
+from bfgrn.data.groups import group_rows
 from bfgrn.data.matrices import Matrix
 from bfgrn.data.memory import require_rows
 from bfgrn.data.times import require_times, time_text
@@ -174,10 +175,9 @@ class FlowTask(BFRegTask):
             require_rows(adata.n_obs * len(wanted), len(self.genes), "A prediction", "the number of times")
         values = query_values(adata, self.blueprint)
         conditions = condition_numbers(adata, list(self.blueprint["paths"]), settings)
+        groups = group_rows(conditions, starts, among=np.flatnonzero(conditions >= 0))
         parts, outside = [], set()
-        for (condition, start), rows in pd.Series(starts).groupby([conditions, starts]).indices.items():
-            if condition < 0:
-                continue
+        for (condition, start), rows in groups.items():
             known = self.paths[condition].times
             times = known if wanted is None else wanted
             outside |= {time for time in (start, *times) if not known[0] <= time <= known[-1]}
