@@ -152,7 +152,7 @@ def test_the_system_file_holds_the_fitted_field():
     random = np.random.default_rng(0)
     low, span, values = np.array([-1.0, 0, 0]), np.array([2.0, 30, 5]), np.full((2, 3), 0.8)
     flags = np.zeros((2, 2), bool)
-    expression = Expression(["x", "a_x"], ["dose"], values, low, span, flags, flags, np.zeros(2), 0)
+    expression = Expression(["x", "a_x"], ["dose"], values, low, span, flags, flags, np.zeros(2))
     field = SigmoidCircuit(
         torch.tensor(random.normal(0, 3, (3, 2))), *torch.tensor(random.uniform(0.3, 1, (4, 2)))
     )

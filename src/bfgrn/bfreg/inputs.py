@@ -7,8 +7,8 @@ from anndata import AnnData
 
 from bfgrn.bfreg.cells import Cells, model_matrix
 from bfgrn.bfreg.network.backbone import chosen_levels
-from bfgrn.bfreg.seen import remember_seen
-from bfgrn.bfreg.transfer import Pretrained
+from bfgrn.bfreg.seen import remember_seen, seen_rows
+from bfgrn.bfreg.transfer import read_pretrained
 from bfgrn.data.genes import align, select_variable
 from bfgrn.data.matrices import (
     Matrix,
@@ -45,12 +45,12 @@ def prepare_cells(
 ) -> tuple[Cells, dict[str, Any]]:
     """The input and the blueprint that `BFRegTask` needs. `stratify` and `unit` are those of `split_rows`."""
     if settings.pretrained:
-        pretrained = Pretrained.load(settings)
-        blueprint = pretrained.blueprint() | {"rescaling": pretrained.module.blueprint.get("rescaling")}
+        blueprint, weights = read_pretrained(settings)
         values = query_values(adata, blueprint, zeros_missing)
-        seen = pretrained.saw(adata, values)
+        if (seen := seen_rows(adata, values, blueprint)).any():
+            note(f"The pretrained model saw {seen.sum():,} of these rows or their groups; none is tested on.")
         split = split_rows(adata, settings.data, settings.seed, stratify=stratify, unit=unit, never_test=seen)
-        cells = Cells(adata, values, split, pretrained.weights())
+        cells = Cells(adata, values, split, weights)
     else:
         split = split_rows(adata, settings.data, settings.seed, stratify=stratify, unit=unit)
         transform = Transform.choose(adata, settings.data.transform, split.train)

@@ -36,19 +36,8 @@ def describe_priors(
         for control in scores.columns[1:]:
             mean, low, high = paired_interval((scores["real"] - scores[control]).to_numpy())
             side = (int(low > 0) - int(high < 0)) * (1 if higher_is_better else -1)
-            rows.append(
-                (
-                    metric,
-                    control,
-                    len(scores),
-                    scores["real"].mean(),
-                    scores[control].mean(),
-                    mean,
-                    low,
-                    high,
-                    side,
-                )
-            )
+            means = scores["real"].mean(), scores[control].mean()
+            rows.append((metric, control, len(scores), *means, mean, low, high, side))
     columns = ["metric", "control", "seeds", "real_mean", "control_mean", "difference", "low", "high", "side"]
     table = pd.DataFrame(rows, columns=columns)
     sides = table[table["metric"] == metrics[0]].set_index("control")["side"]

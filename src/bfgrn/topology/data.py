@@ -83,9 +83,8 @@ class NetworkData(LightningDataModule):
             )
         is_even = self.timing.kind == "pseudotime"
         if is_even:
-            note(
-                f"Pseudotime is cut into {listed(map(len, self.paths.stages))} bins, narrower where genes change fast."
-            )
+            bins = listed(len(branch.stages) for branch in self.paths.populations)
+            note(f"Pseudotime is cut into {bins} bins, narrower where genes change fast.")
         if is_even and self.settings.task.decay:
             warn("task.decay is taken per unit of pseudotime, which is seldom a real clock.")
         return Resolution.of(paths, self.paths.persistence(), is_even and not self.settings.task.decay)

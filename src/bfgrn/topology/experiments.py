@@ -19,6 +19,18 @@ class Experiment:
     times: np.ndarray  # [T]
     earliest: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # the earlier half of a first bin
 
+    @classmethod
+    def by_time(cls, course: TimeCourse) -> "Experiment":
+        times, starts = np.unique(course.times, return_index=True)
+        return cls(np.split(course.rows, starts[1:]), times)
+
+    @classmethod
+    def in_bins(cls, course: TimeCourse, places: np.ndarray) -> "Experiment":
+        """With stages that start at `places` of the course. Rows with the same time stay together."""
+        starts = np.unique(np.searchsorted(course.times, course.times[np.r_[0, places]]))[1:]
+        times = np.array([part.mean() for part in np.split(course.times, starts)])
+        return cls(np.split(course.rows, starts), times)
+
     def levels(self, expression: Expression) -> np.ndarray:
         """[T − 1, I]: the scaled inputs that act up to each later stage."""
         return np.array(
@@ -35,10 +47,7 @@ class Experiment:
 def gather_experiments(timing: Timing) -> list[Experiment]:
     """An ODE knows no branches, so they are pooled: the first cells of each, then the next, and so on."""
     if timing.kind != "pseudotime":
-        parts = (course.by_time() for course in timing.courses)
-        return [
-            Experiment([s.rows for s in stages], np.array([s.times[0] for s in stages])) for stages in parts
-        ]
+        return [Experiment.by_time(course) for course in timing.courses]
     branches: dict[int, list[TimeCourse]] = defaultdict(list)
     for course in timing.courses:
         branches[course.experiment].append(course)

@@ -32,11 +32,14 @@ class Expression:
     is_measured: np.ndarray  # [n, G]
     is_knocked: np.ndarray  # [n, G]
     perturbation: np.ndarray  # [n]: which unknown perturbation acts until the next row; 0 for none
-    perturbations: int
 
     @property
     def names(self) -> list[str]:
         return [*self.genes, *self.inputs]
+
+    @property
+    def perturbations(self) -> int:
+        return int(self.perturbation.max())
 
     @cached_property
     def coordinates(self) -> np.ndarray:
@@ -77,15 +80,7 @@ def gather_expression(adata: AnnData, inputs: pd.DataFrame) -> Expression:
     perturbation = _perturbations(adata)
     values[:, : len(genes)][is_knocked] = 0
     return Expression(
-        genes,
-        list(inputs),
-        values.astype(np.float32),
-        low,
-        span,
-        is_measured,
-        is_knocked,
-        perturbation,
-        int(perturbation.max()),
+        genes, list(inputs), values.astype(np.float32), low, span, is_measured, is_knocked, perturbation
     )
 
 

@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from bfgrn.metrics.transport import couple
+from bfgrn.topology.experiments import Experiment
 from bfgrn.topology.expression import Expression
 from bfgrn.topology.timing import TimeCourse, Timing
 
@@ -65,20 +66,20 @@ class PathMaker:
         self.coordinates = expression.coordinates
         self.courses = timing.courses
         self.tracks = None
-        self.stages: list[list[TimeCourse]] = []
+        self.populations: list[Experiment] = []  # one for each course
         if timing.kind == "tracks":
             self.tracks = Paths.joined([(course.rows[None], course.times) for course in timing.courses])
         elif timing.kind == "snapshots":
-            self.stages = [course.by_time() for course in timing.courses]
+            self.populations = [Experiment.by_time(course) for course in timing.courses]
         else:
-            self.stages = [adaptive_bins(course, expression) for course in timing.courses]
+            self.populations = [adaptive_bins(course, expression) for course in timing.courses]
 
     def persistence(self) -> float:
         """The correlation of a cell's state from one step to the next, without its noise."""
         if self.tracks:
             return self.tracks.persistence(self.coordinates)
         # Pairing matches noise too, so only the populations' means say how far cells really move.
-        means = ([self.coordinates[stage.rows].mean(axis=0) for stage in stages] for stages in self.stages)
+        means = ([self.coordinates[rows].mean(axis=0) for rows in one.stages] for one in self.populations)
         change = np.square(np.vstack([np.diff(course, axis=0) for course in means])).sum(axis=1).mean()
         rows = np.concatenate([course.rows for course in self.courses])
         variance = self.coordinates[rows].var(axis=0).sum()
@@ -90,17 +91,17 @@ class PathMaker:
         cells = sum(len(course.rows) for course in self.courses)
         share = min(1, np.clip(SHARE * cells, FEWEST_TRANSITIONS, MOST_TRANSITIONS) / cells)
         parts = []
-        for course, stages in zip(self.courses, self.stages, strict=True):
-            count = int(np.clip(round(share * len(course.rows) / len(stages)), 2, MOST_PATHS))
-            drawn = [np.resize(random.permutation(stage.rows), count) for stage in stages]
+        for course, population in zip(self.courses, self.populations, strict=True):
+            count = int(np.clip(round(share * len(course.rows) / len(population.stages)), 2, MOST_PATHS))
+            drawn = [np.resize(random.permutation(rows), count) for rows in population.stages]
             for before, after in pairwise(drawn):
                 # Between equally many cells, the plan is a permutation, in the order of `before`.
                 after[:] = after[couple(self.coordinates[before], self.coordinates[after]).target]
-            parts.append((np.array(drawn).T, np.array([stage.times.mean() for stage in stages])))
+            parts.append((np.array(drawn).T, population.times))
         return Paths.joined(parts)
 
 
-def adaptive_bins(course: TimeCourse, expression: Expression) -> list[TimeCourse]:
+def adaptive_bins(course: TimeCourse, expression: Expression) -> Experiment:
     """More bins the more genes switch one after another, and narrower ones where they switch fast."""
     cells = len(course.rows)
     pilot = np.array_split(course.rows, np.clip(cells // 30, 4, PILOT_BINS))
@@ -114,5 +115,5 @@ def adaptive_bins(course: TimeCourse, expression: Expression) -> list[TimeCourse
     evenly = np.linspace(0, progress[-1], count + 1)[1:-1]
     places = np.interp(evenly, progress, np.linspace(0, cells, len(progress)))
     # The last time always starts a bin if no other does, as when nearly all cells share the first.
-    stages = course.cut(places.astype(int))
-    return stages if len(stages) > 1 else course.cut(np.array([cells - 1]))
+    binned = Experiment.in_bins(course, places.astype(int))
+    return binned if len(binned.stages) > 1 else Experiment.in_bins(course, np.array([cells - 1]))

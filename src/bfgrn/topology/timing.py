@@ -34,15 +34,6 @@ class TimeCourse:
         """The share of the rows that are earlier than each."""
         return np.searchsorted(self.times, self.times) / len(self.rows)
 
-    def by_time(self) -> list["TimeCourse"]:
-        return self.cut(np.arange(len(self.rows)))
-
-    def cut(self, places: np.ndarray) -> list["TimeCourse"]:
-        """The stages that start at `places`. Rows with the same time stay together."""
-        starts = np.unique(np.searchsorted(self.times, self.times[np.r_[0, places]]))[1:]
-        parts = zip(np.split(self.rows, starts), np.split(self.times, starts), strict=True)
-        return [TimeCourse(rows, times, self.experiment) for rows, times in parts]
-
 
 @dataclass
 class Timing:

@@ -112,8 +112,9 @@ def _changes_with_time(data: NetworkData) -> bool:
         chance = stats.norm.sf(np.where(steps.any(axis=0), correlation, 0) * np.sqrt(len(steps)))
         return bool(chance.min() * len(chance) < 0.05)
     between, within, freedom = np.zeros(values.shape[1]), np.full(values.shape[1], 1e-9), np.zeros(2)
-    for course, stages in zip(data.timing.courses, data.paths.stages, strict=True):
-        inside = sum(len(stage.rows) * values[stage.rows].var(axis=0, dtype=float) for stage in stages)
+    for course, population in zip(data.timing.courses, data.paths.populations, strict=True):
+        stages = population.stages
+        inside = sum(len(rows) * values[rows].var(axis=0, dtype=float) for rows in stages)
         between += len(course.rows) * values[course.rows].var(axis=0, dtype=float) - inside
         within += inside
         freedom += len(stages) - 1, len(course.rows) - len(stages)

@@ -141,6 +141,9 @@ class ForecastTask(BFRegTask):
     def _restored(self, standardised: np.ndarray) -> np.ndarray:
         return self.mean.cpu().numpy() + self.scale.cpu().numpy() * standardised
 
+    def _in_data_units(self, standardised: np.ndarray) -> np.ndarray:
+        return self.rescaling.restore(self._restored(standardised))
+
     def evaluate(self, data: ForecastData) -> Result:
         test, series, tested = data.examples(data.cells.split.test), data.series, None
         if len(test.series):
@@ -150,15 +153,9 @@ class ForecastTask(BFRegTask):
             elapsed = series.times[test.series, 1:] - series.times[test.series, :1]
             if (elapsed[~np.isnan(test.later).all(2)] > self.knots[-1] * (1 + SAME_KNOT)).any():
                 warn("Some test times lie after the last training time, whose forecast stands in for them.")
-            restore = self.rescaling.restore
-            restored = {name: restore(self._restored(guess)) for name, guess in guesses.items()}
-            tested = Tested(
-                restored,
-                restore(self._restored(test.later)),
-                elapsed,
-                series.group[test.series],
-                self.rescaling.weights,
-            )
+            guesses = {name: self._in_data_units(guess) for name, guess in guesses.items()}
+            later = self._in_data_units(test.later)
+            tested = Tested(guesses, later, elapsed, series.group[test.series], self.rescaling.weights)
         result = describe_forecasts(tested, self.genes, data.cells.split.unit)
         # Every later row that the data has, beside the part that it was in.
         numbers, steps = np.nonzero((series.rows[:, 1:] >= 0) & (data.starts.condition >= 0)[:, None])
