@@ -125,6 +125,7 @@ class Run(ctypes.Structure):
     h: float
     past_h: float  # of the last Radau step, or 0
     was_rejected: int
+    is_watchful: int  # whether the step starts where a watch changed sign
     is_stiff: int
     doubts: int  # steps that spoke for the other method
     patience: int

@@ -15,7 +15,7 @@ from bfgrn.solve.layout import LANES, STAGES, Run, Table
 from bfgrn.solve.pattern import lay_out
 from bfgrn.solve.watches import is_linear, magnitude, watches_of
 from bfgrn.systems.events import Jump
-from bfgrn.systems.expressions import TIME, neighbors, step
+from bfgrn.systems.expressions import TIME, choose, exp, neighbors, step
 from bfgrn.systems.formula import Arguments, Formula
 from bfgrn.systems.kernels import translator
 from bfgrn.systems.system import System
@@ -104,7 +104,7 @@ class Model:
         symbols = [TIME, *genes, *means.values(), *parameters, *arguments.inputs, *switches.values()]
         variables = range(1 + len(genes) + len(means) + len(parameters))
         self.codes = {
-            "rates": Code(rows, symbols, variables[1:]),
+            "rates": Code(list(map(_capped, rows)), symbols, variables[1:]),
             "signals": Code(list(means), symbols, variables),
             "jumps": Code(jumped, symbols, variables),
             "guards": Code([*guards, *watches, *phases], symbols, variables, len(guards)),
@@ -228,6 +228,13 @@ def _pools(tissue: Tissue) -> list[list[int]]:
         pools[a].add(b)
         pools[b].add(a)
     return [sorted(pool) for pool in pools]
+
+
+def _capped(rate: Expr) -> Expr:
+    """Far out on a steep logistic curve exp() overflows, and the derivative would be inf / inf."""
+    sums = (power.base for power in rate.atoms(sympy.Pow) if power.base.is_Add and power.exp.is_negative)
+    calls = {call for each in sums for call in each.atoms(exp)}
+    return rate.xreplace({call: exp(choose(call.args[0], 230, 230, call.args[0])) for call in calls})
 
 
 def _multiplies(gene: Symbol, rate: Expr) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Set
 import sympy
 from sympy import Add, Expr, Mul, Symbol
 
-from bfgrn.systems.expressions import TIME, choose
+from bfgrn.systems.expressions import TIME, choose, exp
 
 BIAS = sympy.Float(1e-13)  # keeps rounding from changing the sign of terms that cancel
 
@@ -28,8 +28,8 @@ def watches_of(expressions: Iterable[Expr], states: Set[Symbol]) -> tuple[list[E
             return
         seen.add(node)
         timed = [part for part in node.args if is_timed(part)]
-        if node == TIME:
-            watches.append(TIME)
+        if node == TIME or (isinstance(node, sympy.log) and timed):
+            watches.append(node)
         elif node.is_Add and timed:
             terms = [term for term in node.args if term.free_symbols.isdisjoint(states)]
             if len(terms) > 1:
@@ -74,6 +74,6 @@ def _sum(terms: list[Expr]) -> Expr:
 def _growth(factor: Expr) -> Expr:
     """The derivative of its logarithm, which keeps its sign where the factor itself underflows."""
     base, exponent = factor.as_base_exp()
-    if base == sympy.E:
-        return exponent.diff(TIME)
+    if isinstance(base, exp) and not exponent.has(TIME):
+        return exponent * base.args[0].diff(TIME)
     return factor.diff(TIME) / factor if exponent.has(TIME) else exponent * base.diff(TIME) / base

@@ -47,6 +47,17 @@ class step(sympy.Function):
         return sympy.S.Zero
 
 
+class exp(sympy.Function):
+    """SymPy's own turns exp(1000 - t) into exp(1000) · exp(-t), which overflows."""
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return self
+
+    @classmethod
+    def eval(cls, x: Expr) -> Expr | None:
+        return sympy.Float(math.exp(x), 17) if x.is_Number else None
+
+
 def truth(condition: Expr) -> Expr:
     """1 where `condition` is above 0, and 0 elsewhere. A comparison is that already."""
     switches = list(condition.atoms(step))
@@ -77,7 +88,7 @@ def _maximum(a: Expr, b: Any) -> Expr:
 def _power(base: Expr, exponent: Expr) -> Expr:
     """A solver may step just below zero, where a fractional power has no value: it counts as zero there."""
     if base.is_Number and exponent.is_Number:
-        return sympy.Float(math.pow(base, exponent))
+        return sympy.Float(math.pow(base, exponent), 17)
     if _is_whole(exponent):
         return base ** int(exponent)
     return _maximum(base, TINY) ** exponent
@@ -96,8 +107,9 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "activate": lambda x, n: _hill_power(x, n) / (1 + _hill_power(x, n)),
     "inhibit": lambda x, n: 1 / (1 + _hill_power(x, n)),
     "neighbors": lambda x: neighbors(x),
-    **{name: _function(name) for name in ("exp", "sin", "cos", "tanh")},
-    "log": lambda x: sympy.Float(math.log(x)) if x.is_Number else sympy.log(_maximum(x, TINY)),
+    "exp": lambda x: exp(x),
+    **{name: _function(name) for name in ("sin", "cos", "tanh")},
+    "log": lambda x: sympy.Float(math.log(x), 17) if x.is_Number else sympy.log(_maximum(x, TINY)),
     "log10": lambda x: FUNCTIONS["log"](x) / number(math.log(10)),
     "sqrt": lambda x: _power(x, sympy.Float(0.5)),
     "min": lambda a, b: choose(a, b, b, a),

@@ -24,7 +24,7 @@ from bfgrn.solve.native import dopri, radau, sizes, switches
 from bfgrn.solve.native.language import compiled, fetch_and_add
 from bfgrn.solve.native.steady import is_at_rest
 from bfgrn.solve.native.tables import clock, rates
-from bfgrn.solve.native.vectors import copy, fill, norm, tolerance, weigh
+from bfgrn.solve.native.vectors import copy, fill, norm, tolerance
 
 STIFF_COST = 5  # of a Radau step, in explicit steps
 MOST_STEPS = 2500  # times tolerance^-0.2, between two outputs or changes of the inputs: 100,000 at 1e-8
@@ -70,6 +70,7 @@ def restart(s: Run) -> None:
     """After a discontinuity."""
     sizes.track(s, True)
     rates(s, s.now, s.y, s.k)
+    sizes.seed(s)
     s.past_h = s.elapsed = 0.0
     s.calm = s.stalls = 0
 
@@ -147,15 +148,15 @@ def choose_directions(s: Run) -> None:
             for gene in range(s.genes):
                 i, change = cell * s.genes + gene, changes[(cell * s.directions + d) * s.genes + gene]
                 s.y[s.padded + i * s.width + live] = change
-                reach = max(
-                    reach, abs(change) / max(s.size[i], sizes.guess(s, gene) * (s.scale[gene] < math.inf))
-                )
+                is_own = s.size[i] > 0 and s.scale[gene] == math.inf
+                reach = max(reach, abs(change) / (s.size[i] if is_own else sizes.guess(s, gene)))
         s.reach[live] = reach
 
 
 @compiled
 def begin(s: Run) -> None:
-    s.output = s.change = s.steps = s.flips = s.chatter = s.is_stiff = s.doubts = s.was_rejected = 0
+    s.output = s.change = s.steps = s.flips = s.chatter = s.is_stiff = s.doubts = 0
+    s.was_rejected = s.is_watchful = 0
     s.phase, s.patience, s.mesh_count, s.not_before = SETTLING, 3, s.mesh_mark, -math.inf
     s.h = s.remainder = 0.0
     for cell in range(s.cells):
@@ -186,11 +187,11 @@ def begin(s: Run) -> None:
 @compiled
 def first_step(s: Run, room: float) -> float:
     """A share of the time in which the states would change by their own size. Too long a one is only rejected."""
-    weigh(s, s.y)
     pace = 0.0
     for i in range(s.n):
-        pace = max(pace, abs(s.k[i]) / max(s.size[i], 1 / (s.weights[i] * tolerance(s))))
-    h = min(0.5 * tolerance(s) ** 0.2 / pace, room / 10)
+        if s.size[i]:
+            pace = max(pace, abs(s.k[i]) / s.size[i])
+    h = 0.5 * tolerance(s) ** 0.2 * min(1 / pace, room / 20)
     return h if 0 < h < math.inf else 1.0
 
 
@@ -201,6 +202,8 @@ def choose_method(s: Run, h: float, room: float) -> bool:
         speaks_against = radau.stiffness(s, h) < 1.5 and s.phase == COURSE
     elif s.steps % 4 == 0 and room > 20 * STIFF_COST * h:
         speaks_against = dopri.stiffness(s, h) > 0.7
+        # Rounding can hide stiffness from that test, so a long way at a crawl is worth a trial too.
+        speaks_against |= s.steps > 20 * s.patience and 1e4 * h < room < math.inf
     else:
         return False
     s.doubts = s.doubts + 1 if speaks_against else max(s.doubts - 1, 0)
@@ -270,17 +273,20 @@ def advance(s: Run) -> None:
         goal = min(next_change(s), s.times[s.series * s.times_stride + s.time_count - 1])
         goal = goal if goal < math.inf else next_time(s)
     room = (goal - s.now) - s.remainder
-    if not s.elapsed and not norm(s.k, s.zeros, s.length) == 0:
+    if not s.elapsed and math.isnan(norm(s.k, s.zeros, s.length)):
         s.status = UNDEFINED
         return
     s.h = s.h if s.h else first_step(s, room)
     h = min(s.h, room)
+    is_watchful = s.is_watchful != 0
     if s.is_forced and s.phase != SETTLING:
         wanted = goal if h == room else clock(s, h)
         allowed = switches.look_ahead(s, s.now, wanted)
         if s.now < allowed < wanted:
-            goal, h = allowed, (allowed - s.now) - s.remainder
+            goal, h, is_watchful = allowed, (allowed - s.now) - s.remainder, True
     error = radau.step(s, h) if s.is_stiff else dopri.step(s, h)
+    if is_watchful:  # a pulse that only one stage sees counts for little in the estimate
+        error *= 30
     change = 0.85 * (error + 1e-30) ** (-1 / (STAGES + 1) if s.is_stiff else -0.2)
     if error <= 1:
         # On the way to a steady state each step at most doubles, which keeps a slow decay from overshooting 0.

@@ -36,7 +36,7 @@ def step(s: Run, h: float) -> float:
         mix(y, s.y, h, A() + 7 * stage, stage + 1, s.k, length, length)
         rates(s, clock(s, C()[stage] * h), y, s.k + (stage + 1) * length)
     mix(s.error, s.zeros, h, ERROR(), 7, s.k, length, length)
-    weigh(s, s.new)
+    weigh(s, s.width)
     return norm(s.error, s.weights, length)
 
 

@@ -93,7 +93,7 @@ def collocate(s: Run, h: float, of_slopes: bool) -> float:
             copy(defects + stage * s.length, s.trial, length)
         mix(s.new + offset, s.y + offset, 1.0, ONE(), 1, z + (STAGES - 1) * s.length, 0, length)
         if not sweep:
-            weigh(s, s.new)
+            weigh(s, s.width * of_slopes)
         size = 0.0
         for stage in range(STAGES):
             size += norm(defects + stage * s.length, weights, length) / STAGES
@@ -110,8 +110,7 @@ def collocate(s: Run, h: float, of_slopes: bool) -> float:
     mix(start, s.k + offset, -1 / h, SLOPES() + (STAGES + 1) * STAGES, STAGES, z, s.length, length)
     defect(s, h, STAGES, of_slopes, probe)
     lu.solve(s, 0, start, probe, width)
-    weigh(s, s.new)
-    copy(s.error + offset, start, length)
+    copy(s.error + offset, probe, length)
     return 0.2 * norm(start, weights, length) + norm(probe, weights, length)
 
 

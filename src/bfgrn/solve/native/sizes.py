@@ -26,12 +26,21 @@ def track(s: Run, is_exact: bool) -> None:
             level = abs(s.y[i])
             s.moved[i] = max(s.moved[i], abs(s.y[i] - s.origin[i]))
             if not s.is_resolved[i] and level > 0:
-                if level > s.peak[i] if is_exact else abs(s.error[i]) <= share * level:
+                allowed = share if s.peak[i] else 1e-4  # its first step is no worse for being short
+                if level > s.peak[i] if is_exact else abs(s.error[i]) <= allowed * level:
                     s.is_resolved[i] = 1
                 else:
                     s.is_rough[gene] = 1
             s.peak[i] = max(s.peak[i], level)
             s.size[i] = min(s.peak[i], s.scale[gene]) if s.is_resolved[i] else guess(s, gene)
+
+
+@compiled
+def seed(s: Run) -> None:
+    """A state that leaves 0 at a rate rises in a line, so it needs no borrowed size."""
+    for i in range(s.n):
+        if not s.peak[i] and abs(s.k[i]) > 1e-35:
+            s.is_resolved[i], s.size[i] = 1, 0
 
 
 @compiled

@@ -42,8 +42,13 @@ def is_balanced(s: Run) -> bool:
     push(s, s.rates, s.jacobians, slack, 1, bound, False)
     push(s, s.rates, s.jacobians, slack + s.padded, width, bound + s.padded, False)
     evaluate(s, s.fluxes, s.now, s.y, slack, False)
+    later = s.jacobians
+    evaluate(s, s.fluxes, s.now + s.elapsed * (s.phase == RESTING), s.y, later, False)
     for i in range(s.n):
         bound[i] += ROUNDING * slack[i]
+        if later[i] < 0.4 * slack[i] and slack[i] * s.elapsed < ROUNDING * abs(s.y[i]):
+            bound[i] += slack[i]  # all its terms fade with time, and too fast to add up to anything
+            continue
         if not abs(s.spare[i]) <= bound[i]:
             return False
         for d in range(width):
@@ -84,7 +89,9 @@ def is_at_rest(s: Run, h: float) -> bool:
     for i in range(s.n):
         if is_vanishing(s, i):
             s.trial[i], vanishing = 0, vanishing + 1
-    is_calm = s.now >= s.not_before and norm(s.trial, s.weights, s.length) <= 1 and is_balanced(s)
+    # What a vanishing gene makes may still add up without end, which a short step would not show.
+    change = norm(s.trial, s.weights, s.length) * (s.elapsed / h if vanishing else 1.0)
+    is_calm = s.now >= s.not_before and change <= 3 and is_balanced(s)
     s.calm = s.calm + 1 if is_calm else 0
     if s.calm < (CALM_STEPS if vanishing else 1):
         return False

@@ -235,7 +235,7 @@ def count_held(s: Run) -> int:
 def cross(s: Run) -> bool:
     """Act on the guards that have changed sign by now. Gives whether that was a discontinuity."""
     read(s, s.now, s.y, s.level)
-    latch(s, s.triggers, s.watches)
+    s.is_watchful = latch(s, s.triggers, s.watches)
     for cell in range(s.cells):
         for row in range(s.switches if s.phase == SETTLING else s.triggers):
             s.held[cell * s.guards.rows + row] = differs(s, s.level, cell * s.guards.rows + row)

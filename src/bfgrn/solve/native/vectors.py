@@ -69,9 +69,9 @@ def tolerance(s: Run) -> float:
 
 
 @compiled
-def weigh(s: Run, new: Floats) -> None:
-    """Set the weights for a step from y to `new`."""
-    share, blocks = tolerance(s), s.width // LANES
+def weigh(s: Run, width: int) -> None:
+    """Set the weights for the step from y to `new`. With a `width` of 0, those of the states alone."""
+    share, blocks, new = tolerance(s), width // LANES, s.new
     y, z, weights = packs(s.y + s.padded), packs(new + s.padded), packs(s.weights + s.padded)
     for cell in range(s.cells):
         for gene in range(s.genes):
