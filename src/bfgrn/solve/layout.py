@@ -19,7 +19,12 @@ RUNNING, DONE, NEEDS_PATTERN, UNDEFINED, BLOWS_UP, TOO_FAST, CHATTERS, RESTLESS 
 
 
 def struct(cls: Class) -> Class:
-    simple = {int: ctypes.c_int64, float: ctypes.c_double, Floats: ctypes.c_uint64, Ints: ctypes.c_uint64}
+    simple: dict[Any, Any] = {
+        int: ctypes.c_int64,
+        float: ctypes.c_double,
+        Floats: ctypes.c_uint64,
+        Ints: ctypes.c_uint64,
+    }
     cls._fields_ = [(name, simple.get(kind, kind)) for name, kind in inspect.get_annotations(cls).items()]
     return cls
 
@@ -161,11 +166,12 @@ class Run(ctypes.Structure):
     column_of: Ints  # by parameter, or -1
     scale: Floats  # by gene
     is_rough: Floats  # by gene: whether a step relied on a guess of its size
-    size: Floats  # these five by state
+    size: Floats  # these six by state
     peak: Floats
     origin: Floats
     moved: Floats
     is_resolved: Floats
+    noise: Floats
     signs: Floats  # these by cell and guard
     held: Floats
     level: Floats

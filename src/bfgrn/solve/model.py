@@ -180,7 +180,7 @@ class Model:
             "mixture": 8,
             "lag reach direction_of column_of": width + 1,
             "scale is_rough": s.genes,
-            "size peak origin moved is_resolved": s.n,
+            "size peak origin moved is_resolved noise": s.n,
             "signs held level low high middle nudged speed": guards,
         }
         return {name: padded(size) for names, size in sizes.items() for name in names.split()}
@@ -231,10 +231,10 @@ def _pools(tissue: Tissue) -> list[list[int]]:
 
 
 def _capped(rate: Expr) -> Expr:
-    """Far out on a steep logistic curve exp() overflows, and the derivative would be inf / inf."""
-    sums = (power.base for power in rate.atoms(sympy.Pow) if power.base.is_Add and power.exp.is_negative)
-    calls = {call for each in sums for call in each.atoms(exp)}
-    return rate.xreplace({call: exp(choose(call.args[0], 230, 230, call.args[0])) for call in calls})
+    """Far out on a steep 1 / (1 + x^n) or 1 / (1 + exp(x)), the derivative would overflow to inf / inf."""
+    terms = {power.base - 1 for power in rate.atoms(sympy.Pow) if power.base.is_Add and power.exp.is_negative}
+    steep = (each for each in terms if isinstance(each, exp) or (each.is_Pow and not each.exp.is_Integer))
+    return rate.xreplace({each: choose(each, 1e100, 1e100, each) for each in steep})
 
 
 def _multiplies(gene: Symbol, rate: Expr) -> bool:

@@ -23,7 +23,7 @@ from bfgrn.solve.layout import (
 from bfgrn.solve.native import dopri, radau, sizes, switches
 from bfgrn.solve.native.language import compiled, fetch_and_add
 from bfgrn.solve.native.steady import is_at_rest
-from bfgrn.solve.native.tables import clock, rates
+from bfgrn.solve.native.tables import clock, evaluate, rates
 from bfgrn.solve.native.vectors import copy, fill, norm, tolerance
 
 STIFF_COST = 5  # of a Radau step, in explicit steps
@@ -63,6 +63,8 @@ def emit(s: Run, y: Floats) -> None:
 def set_inputs(s: Run, levels: Floats) -> None:
     for cell in range(s.cells):
         copy(s.arguments + ((cell + 1) * s.arity - s.switches - s.inputs), levels + cell * s.inputs, s.inputs)
+    for i in range(s.cells * s.inputs):
+        s.status = UNDEFINED if math.isnan(levels[i]) else s.status  # a comparison would hide it
 
 
 @compiled
@@ -162,7 +164,11 @@ def begin(s: Run) -> None:
     for cell in range(s.cells):
         values = s.values + s.series * s.values_stride
         copy(s.arguments + (cell * s.arity + 1 + s.genes + s.means), values, s.parameters)
-    for tracked in (s.peak, s.moved, s.is_resolved):
+    for p in range(s.parameters):
+        s.status = (
+            UNDEFINED if s.is_used[p] and math.isnan(s.values[s.series * s.values_stride + p]) else s.status
+        )
+    for tracked in (s.peak, s.moved, s.is_resolved, s.noise):
         fill(tracked, 0.0, s.n)
     fill(s.is_rough, 0.0, s.genes)
     fill(s.signs, 0.0, s.cells * s.guards.rows)
@@ -192,7 +198,7 @@ def first_step(s: Run, room: float) -> float:
         if s.size[i]:
             pace = max(pace, abs(s.k[i]) / s.size[i])
     h = 0.5 * tolerance(s) ** 0.2 * min(1 / pace, room / 20)
-    return h if 0 < h < math.inf else 1.0
+    return h if 0 < h < (math.inf if room < math.inf else 1.0) else 1.0
 
 
 @compiled
@@ -211,10 +217,33 @@ def choose_method(s: Run, h: float, room: float) -> bool:
 
 
 @compiled
-def check_progress(s: Run, h: float) -> None:
-    s.steps += STIFF_COST if s.is_stiff else 1
+def overshoots(s: Run, h: float) -> bool:
+    """Whether the step took a gene that does not fall at 0 well below it, as past the pole of x / (K + x).
+
+    Within the tolerance it is set to 0, since below that a second-order reaction would run away.
+    """
+    clipped, clipped_rates, count = s.sides, s.sides + s.padded, 0
+    for i in range(s.n):
+        has_crossed = s.new[i] < 0 <= s.y[i]
+        clipped[i], count = 0.0 if has_crossed else s.new[i], count + has_crossed
+    if count:
+        evaluate(s, s.rates, clock(s, h), clipped, clipped_rates, False)
+        for i in range(s.n):
+            if clipped[i] != s.new[i] and clipped_rates[i] >= 0:
+                if s.new[i] * s.weights[i] < -1:
+                    return True
+                s.new[i] = 0
+    return False
+
+
+@compiled
+def check_progress(s: Run, h: float, room: float) -> None:
+    # Radau reaches a steady state in few steps, or else only gathers rounding.
+    s.steps += STIFF_COST * (1 if s.phase == COURSE else 4) if s.is_stiff else 1
     s.stalls = s.stalls + 1 if h < 1e-14 * s.elapsed or s.was_rejected else 0
     limit = MOST_STEPS * tolerance(s) ** -0.2 * (10 if s.mesh_size else 1) + s.triggers * (300 + 20 * s.cells)
+    if s.steps > 1000 and s.was_rejected and (1e7 * h < room < math.inf or s.steps > limit / 2):
+        sizes.excuse_noise(s)
     if s.chatter > 50 + 2 * s.cells * s.triggers:
         s.status = CHATTERS
     elif s.stalls > 400 or s.steps > limit or s.elapsed > 1e200:
@@ -243,8 +272,8 @@ def accept(s: Run, h: float, end: float, is_landing: bool, room: float) -> None:
     if s.phase != SETTLING:
         s.now, s.remainder = end, 0.0 if is_landing else (s.remainder + share * h) - (end - s.now)
         mark(s)
-    s.elapsed += share * h
     sizes.track(s, False)
+    s.elapsed += share * h
     has_jumped = s.guards.rows > 0 and switches.cross(s)
     s.flips += has_jumped
     s.chatter = s.chatter + 1 if share < 1e-7 else 0
@@ -287,16 +316,19 @@ def advance(s: Run) -> None:
     error = radau.step(s, h) if s.is_stiff else dopri.step(s, h)
     if is_watchful:  # a pulse that only one stage sees counts for little in the estimate
         error *= 30
+    if error <= 1 and overshoots(s, h):
+        error = math.inf
     change = 0.85 * (error + 1e-30) ** (-1 / (STAGES + 1) if s.is_stiff else -0.2)
     if error <= 1:
         # On the way to a steady state each step at most doubles, which keeps a slow decay from overshooting 0.
         most = 1.0 if s.was_rejected else 8.0 if s.phase == COURSE else 2.0
         s.h, s.was_rejected = max(h * min(change, most), s.h if h < s.h and change > 1 else 0.0), 0
+        s.h = s.h if s.phase == COURSE else min(s.h, 2 * (s.elapsed + h))
         accept(s, h, goal, h == (goal - s.now) - s.remainder, room)
     else:
         s.h = h * (max(change, 0.1) if error < math.inf else 0.1 if s.was_rejected else 0.4)
         s.was_rejected = 1
-    check_progress(s, h)
+    check_progress(s, h, room)
 
 
 @compiled

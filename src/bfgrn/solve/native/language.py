@@ -17,7 +17,7 @@ from bfgrn.solve.layout import LANES, Floats, Ints, Run, Table
 EPSILON = float(np.finfo(float).eps)
 DOUBLE, INTEGER = ir.DoubleType(), ir.IntType(64)
 VECTOR = ir.VectorType(DOUBLE, LANES)
-OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+OPTIONS: Any = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 Packs = Annotated[Any, "pack"]  # a pointer to groups of LANES floats
 
 
@@ -41,7 +41,7 @@ TYPES |= {
     Packs: types.CPointer(PACK),
 }
 for _struct in (Table, Run):
-    _fields = [
+    _fields: Any = [
         (name, {"type": TYPES[kind], "offset": getattr(_struct, name).offset})
         for name, kind in inspect.get_annotations(_struct).items()
     ]
@@ -122,8 +122,7 @@ fetch_and_add = _instruction(
 )
 
 
-@intrinsic
-def call(context: Any, address: Any, handle: Any, out: Any, arguments: Any) -> Any:
+def _call(context: Any, address: Any, handle: Any, out: Any, arguments: Any) -> Any:
     """Run SymEngine's machine code."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
@@ -132,6 +131,9 @@ def call(context: Any, address: Any, handle: Any, out: Any, arguments: Any) -> A
         builder.call(builder.inttoptr(address, kind), [out, arguments, builder.inttoptr(handle, out.type)])
 
     return types.void(address, handle, out, arguments), build
+
+
+call: Any = intrinsic(_call)
 
 
 def constants(values: Any) -> Any:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bfgrn.solve.layout import BLOCKS, STAGES, Floats, Run
+from bfgrn.solve.layout import BLOCKS, COURSE, STAGES, Floats, Run
 from bfgrn.solve.native import lu
 from bfgrn.solve.native.language import compiled, constants
 from bfgrn.solve.native.tables import clock, evaluate, push
@@ -98,6 +98,8 @@ def collocate(s: Run, h: float, of_slopes: bool) -> float:
         for stage in range(STAGES):
             size += norm(defects + stage * s.length, weights, length) / STAGES
         rate, last = size / last, size
+        if sweep < 2 and s.phase != COURSE and size < math.inf:
+            continue  # a gene far below its tolerance must still decay as it does, to tell if it vanishes
         if size < CONVERGED / 10 or (rate < 0.7 and size * rate < CONVERGED * (1 - rate)):
             break
         if sweep and rate >= 0.7 and size < 1:  # what is left is rounding
@@ -119,7 +121,7 @@ def step(s: Run, h: float) -> float:
     """Fill `new`, and give its error in units of the tolerance."""
     length = s.length
     fill(s.z, 0.0, STAGES * length)
-    if h < 4 * s.past_h:  # continue the last step's polynomial
+    if h < (4 if s.phase == COURSE else 1.5) * s.past_h:  # continue the last step's polynomial
         for stage in range(STAGES):
             lagrange(s, 1 + NODES()[stage] * h / s.past_h)
             s.mixture[STAGES - 1] -= 1

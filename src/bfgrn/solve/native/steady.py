@@ -8,6 +8,7 @@ import math
 
 from bfgrn.solve.layout import RESTING, Run
 from bfgrn.solve.native.language import compiled
+from bfgrn.solve.native.sizes import guess
 from bfgrn.solve.native.switches import differs, latch, look_ahead, read
 from bfgrn.solve.native.tables import evaluate, push, rates
 from bfgrn.solve.native.vectors import add, copy, norm
@@ -46,8 +47,10 @@ def is_balanced(s: Run) -> bool:
     evaluate(s, s.fluxes, s.now + s.elapsed * (s.phase == RESTING), s.y, later, False)
     for i in range(s.n):
         bound[i] += ROUNDING * slack[i]
-        if later[i] < 0.4 * slack[i] and slack[i] * s.elapsed < ROUNDING * abs(s.y[i]):
-            bound[i] += slack[i]  # all its terms fade with time, and too fast to add up to anything
+        # Its terms may fade with time too fast to add up, or be a stand-in for 0 such as `expressions.TINY`.
+        negligible = ROUNDING * abs(s.y[i]) * (later[i] < 0.4 * slack[i]) + 1e-40 * guess(s, i % s.genes)
+        if 0 < slack[i] * s.elapsed < negligible:
+            bound[i] += slack[i]
             continue
         if not abs(s.spare[i]) <= bound[i]:
             return False

@@ -79,7 +79,7 @@ def weigh(s: Run, width: int) -> None:
             level = max(abs(s.y[i]), abs(new[i]))
             # An offset does not count, but nothing is finer than its rounding.
             span = min(level, abs(new[i] - s.origin[i]) + s.scale[gene])
-            allowed = share * (span + s.floor[gene] * s.size[i]) + EPSILON * level + 1e-290
+            allowed = share * (span + s.floor[gene] * s.size[i]) + EPSILON * level + s.noise[i] + 1e-290
             s.weights[i] = 1 / allowed
             for d in range(blocks):
                 j = i * blocks + d
