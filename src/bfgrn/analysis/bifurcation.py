@@ -1,20 +1,20 @@
 """analysis=bifurcation"""
 
-import dataclasses
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from bfgrn.analysis.steady_states import state_table
+from bfgrn.analysis.steady_states import say_limits, state_table
 from bfgrn.analysis.tissue_size import scan_tissue_size
 from bfgrn.messages import BfgrnError, listed, suggest
-from bfgrn.report.result import Result
+from bfgrn.report.result import Result, Severity
 from bfgrn.report.states import draw_branches
 from bfgrn.settings import Settings
+from bfgrn.solve.balance import Balance
 from bfgrn.solve.circuit import Circuit
 from bfgrn.solve.continuation import Continuation
-from bfgrn.solve.equilibria import Field
+from bfgrn.systems.conservation import conserved_totals
 
 
 def analyze(circuit: Circuit, settings: Settings) -> Result:
@@ -29,51 +29,67 @@ def analyze(circuit: Circuit, settings: Settings) -> Result:
     if low == high:
         raise BfgrnError(f"The range of {name} is the one value {low:g}. Give analysis.range=[low,high].")
 
-    continuation = Continuation(
-        Field(_varying(circuit, name, values[name]), np.array([[low], [high]])), low, high
-    )
-    continuation.explore(settings.analysis.starts, settings.seed)
-    field, special = continuation.field, sorted(continuation.special, key=lambda point: point.value)
+    balance = _varying(circuit, name, low, high)
+    continuation = Continuation(balance, settings.analysis.starts, settings.seed)
+    special = sorted((point.point[-1], point.kind) for point in continuation.special)
     if not continuation.branches:
         raise BfgrnError(
-            f"The system has no steady state for {name} from {low:g} to {high:g}. Check its decay terms."
+            f"No steady state was found for {name} from {low:g} to {high:g}"
+            + (f": {continuation.doubt}." if continuation.doubt else ". Check the decay terms.")
         )
     pieces = []
     for number, branch in enumerate(continuation.branches):
-        piece = state_table(circuit, field.unscaled(branch.points[:, :-1]), branch.unstable == 0)
-        place = pd.DataFrame({"branch": number, "value": continuation.value(branch.points[:, -1])})
+        piece = state_table(circuit, balance.states(branch.points), branch.unstable == 0)
+        place = pd.DataFrame({"branch": number, "value": branch.points[:, -1]})
         pieces.append(pd.concat([place, piece], axis=1)[place["value"].between(low, high)])
-    points = listed((f"{point.kind} at {point.value:.5g}" for point in special), 20) or "none"
-    verdict = [
-        f"Followed {len(pieces)} branch(es) of steady states for {name} from {low:g} to {high:g}.",
-        f"Special points: {points}.",
-    ]
-    if not continuation.is_complete:
-        verdict.insert(
-            0,
-            "Some branches were missed or cut short, as one is where it turns back at a kink of min or max. "
-            "If the equations have none, narrow analysis.range or raise analysis.starts.",
-        )
-    return Result(
-        verdict,
-        trusted=continuation.is_complete,
+    result = Result(
         metrics={
             "branches": len(pieces),
             "special_points": len(special),
             "complete": continuation.is_complete,
         },
         tables={
-            "bifurcations.csv": pd.DataFrame([(p.kind, p.value) for p in special], columns=["kind", "value"]),
+            "bifurcations.csv": pd.DataFrame(special, columns=["value", "kind"])[["kind", "value"]],
             "branches.csv": pd.concat(pieces, ignore_index=True),
         },
         figures={"Steady states along the parameter": partial(draw_branches, continuation, name)},
     )
+    result.say(
+        f"Followed {len(pieces)} branch(es) of steady states for {name} from {low:g} to {high:g}.",
+        Severity.ANSWER,
+    )
+    result.say(
+        f"Special points: {listed((f'{kind} at {value:.5g}' for value, kind in special), 20) or 'none'}."
+    )
+    if continuation.is_complete:
+        result.say(
+            "Bounds on the rates prove that no branch and no fold is missing, but right beside these points."
+        )
+    elif continuation.doubt:
+        result.doubt(f"The diagram may be incomplete: {continuation.doubt}.")
+    else:
+        result.say(
+            "Every state that was found lies on these branches. That is evidence and not proof that there is no "
+            "other, so complete is 0. Raising analysis.starts gives the proof more time."
+        )
+    if continuation.skips_mirrors:
+        result.say("A branch also stands for the rotations and mirror images of its pattern of cells.")
+    say_limits(result, balance)
+    return result
 
 
-def _varying(circuit: Circuit, name: str, value: float) -> Circuit:
-    """The circuit with `name`, a parameter or an input, as the one parameter of its formulas."""
-    system = circuit.system
-    kept = [index for index in range(circuit.inputs.shape[-1]) if system.inputs[index : index + 1] != (name,)]
-    inputs = tuple(other for other in system.inputs if other != name)
-    system = system.replace(infer=(name,), inputs=inputs, parameters=system.parameters | {name: float(value)})
-    return dataclasses.replace(circuit, system=system, inputs=circuit.inputs[..., kept])
+def _varying(circuit: Circuit, name: str, low: float, high: float) -> Balance:
+    """With `name`, a parameter or an input, as the one parameter of the formulas."""
+    system, inputs = circuit.system, circuit.inputs[0]
+    inputs = inputs[:, [system.inputs[at : at + 1] != (name,) for at in range(inputs.shape[1])]]
+    system = system.replace(
+        infer=(name,),
+        inputs=tuple(other for other in system.inputs if other != name),
+        parameters=system.parameters | {name: low + (high - low) / np.pi},  # no special value, such as 0 or 1
+    )
+    if len(conserved_totals(system, inputs)) > len(conserved_totals(system, inputs, [name])):
+        raise BfgrnError(
+            f"{name} changes the weights of the genes in a conserved total, as a volume does, so it cannot be varied "
+            f"here. Sweep analysis=steady_states over parameters.{name} with -m."
+        )
+    return Balance(system, inputs, circuit.start, circuit.scale, (low, high))

@@ -1,11 +1,12 @@
 """Names for the states of cells with two rival fate genes (Mircea et al., section 2.1.2)."""
 
-import dataclasses
-
 import numpy as np
 
+from bfgrn.messages import BfgrnError
+from bfgrn.solve.balance import Balance
 from bfgrn.solve.circuit import Circuit
-from bfgrn.solve.equilibria import Field, find_equilibria
+from bfgrn.solve.enclosure import Enclosure
+from bfgrn.solve.equilibria import find_equilibria
 
 PRIMED = "mlp"  # multilineage primed
 ALIKE = 0.1
@@ -15,14 +16,13 @@ def primed_state(circuit: Circuit) -> np.ndarray | None:
     """[G]: the steady state of one cell alone; of several, the middle one by the ratio of the fate genes."""
     if not circuit.system.fates:
         return None
-    alone = dataclasses.replace(
-        circuit,
-        system=circuit.system.replace(tissue=None),
-        start=circuit.start[:, :1],
-        inputs=circuit.inputs[:, :1],
-    )
-    field = Field(alone)
-    states = field.unscaled(find_equilibria(field, alone.system.values(), starts=64, seed=0).states)[:, 0]
+    try:
+        alone = Balance(
+            circuit.system.replace(tissue=None), circuit.inputs[0, :1], circuit.start[:, :1], circuit.scale
+        )
+        states = alone.states(find_equilibria(Enclosure(alone), starts=64, seed=0)[0].points)[:, 0]
+    except BfgrnError:  # a lone cell has no states to name others by
+        return None
     first, second = states[:, _fate_columns(circuit)].T
     return states[np.argsort(np.arctan2(first, second))[len(states) // 2]] if len(states) else None
 

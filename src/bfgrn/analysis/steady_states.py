@@ -7,50 +7,70 @@ import pandas as pd
 
 from bfgrn.analysis.fates import state_labels
 from bfgrn.messages import listed
-from bfgrn.report.result import Result
+from bfgrn.report.result import Result, Severity
 from bfgrn.report.states import draw_states
 from bfgrn.settings import Settings
+from bfgrn.solve.balance import SMALLEST, Balance
 from bfgrn.solve.circuit import Circuit
-from bfgrn.solve.equilibria import QUIET_ROUNDS, Field, find_equilibria
+from bfgrn.solve.enclosure import Enclosure
+from bfgrn.solve.equilibria import QUIET_ROUNDS, find_equilibria
 
 OWN_COLUMNS = ("stable", "leading_eigenvalue", "label", "branch", "value")
 
 
 def analyze(circuit: Circuit, settings: Settings) -> Result:
-    field = Field(circuit)
-    found = find_equilibria(field, circuit.system.values(), settings.analysis.starts, settings.seed)
-    states, stable = field.unscaled(found.states), found.is_stable
-    table = state_table(circuit, states, stable).assign(leading_eigenvalue=found.eigenvalues.real.max(axis=1))
-    verdict = [f"Found {len(states)} steady state(s), {stable.sum()} of them stable."]
+    balance = Balance(circuit.system, circuit.inputs[0], circuit.start, circuit.scale)
+    (found,) = find_equilibria(Enclosure(balance), settings.analysis.starts, settings.seed)
+    states, stable = balance.states(found.points), found.is_stable
+    leading = found.eigenvalues.real.max(axis=1) if found.eigenvalues.size else np.nan
+    leading = np.where(np.abs(leading) < SMALLEST, 0, leading)
+    table = state_table(circuit, states, stable).assign(leading_eigenvalue=leading)
+    result = Result(
+        metrics={"states": len(states), "stable": stable.sum(), "complete": found.is_complete},
+        figures={"Each cell of each steady state": partial(draw_states, circuit.system, states, stable)},
+    )
+    result.say(f"Found {len(states)} steady state(s), {stable.sum()} of them stable.", Severity.ANSWER)
     if found.is_complete:
-        verdict.append(
-            f"{QUIET_ROUNDS} more rounds of at least {settings.analysis.starts} starts each found no more."
-        )
+        result.say("Bounds on the rates prove that there is no other.")
+    elif found.doubt:
+        result.doubt(f"The list may be incomplete: {found.doubt}.")
     else:
-        verdict.insert(
-            0, "More starts kept finding more states, so the list is incomplete. Raise analysis.starts."
+        result.say(
+            f"{QUIET_ROUNDS} more rounds of at least {settings.analysis.starts} starts each found no more. That is "
+            "evidence and not proof, so complete is 0. Raising analysis.starts gives the proof more time."
+        )
+    if len(found.thresholds):
+        places = state_table(circuit, balance.states(found.thresholds), found.thresholds[:, -1]).drop(
+            columns="stable"
+        )
+        texts = (
+            listed(f"{name} = {level:.4g}" for name, level in row.items())
+            for _, row in places[:50].iterrows()
+        )
+        result.say(
+            f"The rates jump across 0 near {listed((f'({t})' for t in dict.fromkeys(texts)), 4)}, which is not listed."
         )
     if labels := state_labels(circuit, states):
         table["label"] = labels
         if len(kinds := table.loc[stable, "label"].value_counts()):
-            verdict.append(
+            result.say(
                 f"The stable ones are: {listed(f'{count} × [{label}]' for label, count in kinds.items())}."
             )
-    if field.is_amount:
-        verdict.append("No gene can fall below 0 in this system, so negative states were not sought.")
-    if not stable.any():
-        verdict.append("With no stable state, the system oscillates or grows without limit.")
-    return Result(
-        verdict,
-        trusted=found.is_complete,
-        metrics={"states": len(states), "stable": stable.sum(), "complete": found.is_complete},
-        tables={
-            "steady_states.csv": table.sort_values(
-                "stable", ascending=False, kind="stable", ignore_index=True
-            )
-        },
-        figures={"Each cell of each steady state": partial(draw_states, circuit.system, states, stable)},
+    say_limits(result, balance)
+    if not stable.any() and not found.doubt:
+        result.say("With no stable state, the system oscillates or grows without limit.")
+    result.tables["steady_states.csv"] = table.sort_values(
+        "stable", ascending=False, kind="stable", ignore_index=True
     )
+    return result
+
+
+def say_limits(result: Result, balance: Balance) -> None:
+    """Where states were sought."""
+    if totals := balance.name_totals():
+        result.say(f"This holds for the conserved totals that the start gives: {listed(totals)}.")
+    if balance.is_amount:
+        result.say("No gene can fall below 0 in this system, so negative states were not sought.")
 
 
 def state_table(circuit: Circuit, states: np.ndarray, stable: np.ndarray) -> pd.DataFrame:

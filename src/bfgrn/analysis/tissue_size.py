@@ -1,6 +1,5 @@
 """analysis=bifurcation with analysis.parameter=cells (Mircea et al., Figs. 2e and 2f)."""
 
-import dataclasses
 from functools import partial
 
 import numpy as np
@@ -11,8 +10,10 @@ from bfgrn.report.result import Result
 from bfgrn.report.states import draw_sizes
 from bfgrn.settings import Settings, TissueSettings
 from bfgrn.settings.sections import MOST_CELLS
+from bfgrn.solve.balance import Balance
 from bfgrn.solve.circuit import Circuit
-from bfgrn.solve.equilibria import Equilibria, Field, find_equilibria
+from bfgrn.solve.enclosure import Enclosure
+from bfgrn.solve.equilibria import Equilibria, find_equilibria
 from bfgrn.systems.tissue import Tissue, build_tissue
 
 USUAL_SIZES = (1, 15)
@@ -26,18 +27,19 @@ def scan_tissue_size(circuit: Circuit, settings: Settings) -> Result:
         raise BfgrnError(f"analysis.range goes up to {high:,.0f} cells, and the limit is {MOST_CELLS:,}.")
     layout, gene = settings.tissue.layout or "grid", (circuit.system.fates or circuit.system.genes)[0]
     alone, own_levels = _search(circuit, Tissue(), gene, settings)
-    counts, levels = [], []
+    counts, levels, doubts = [], [], {alone.doubt}
     for cells in progress(range(int(low), int(high) + 1), "Tissue sizes"):
         # Cells that do not communicate take the states of one cell, in every combination.
         counts.append(
-            (cells, False, len(alone.states) ** cells, int(alone.is_stable.sum()) ** cells, alone.is_complete)
+            (cells, False, len(alone.points) ** cells, int(alone.is_stable.sum()) ** cells, alone.is_complete)
         )
         levels.append(own_levels.assign(cells=cells, communication=False))
         found, rows = _search(
             circuit, build_tissue(TissueSettings(cells=cells, layout=layout)), gene, settings
         )
-        counts.append((cells, True, len(found.states), found.is_stable.sum(), found.is_complete))
+        counts.append((cells, True, len(found.points), found.is_stable.sum(), found.is_complete))
         levels.append(rows.assign(cells=cells, communication=True))
+        doubts.add(found.doubt)
     table = pd.DataFrame(counts, columns=["cells", "communication", "states", "stable", "complete"])
     talking = table[table["communication"]]
     verdict = [
@@ -48,12 +50,14 @@ def scan_tissue_size(circuit: Circuit, settings: Settings) -> Result:
     ]
     if not table["complete"].all():
         verdict.append(
-            "A + marks a lower limit: more starts kept finding more states. Raise analysis.starts for those."
+            "A + marks a lower limit: it is not proved that there are no more states. "
+            + "".join(f"For some, {doubt}. " for doubt in sorted(doubts) if doubt)
+            + "Raising analysis.starts gives the search more time."
         )
     changes = talking.loc[talking["stable"].diff().fillna(0) != 0, "cells"]
     return Result(
         verdict,
-        trusted=bool(table["complete"].all()),
+        trusted=not any(doubts),
         metrics={"special_points": len(changes), "complete": table["complete"].all()},
         tables={
             "tissue_sizes.csv": table,
@@ -70,8 +74,7 @@ def _search(
     start, inputs = (
         np.repeat(array[:, :1], tissue.cells, axis=1) for array in (circuit.start, circuit.inputs)
     )
-    system = circuit.system.replace(tissue=tissue)
-    field = Field(dataclasses.replace(circuit, system=system, start=start, inputs=inputs))
-    found = find_equilibria(field, system.values(), settings.analysis.starts, settings.seed)
-    levels = field.unscaled(found.states)[..., system.genes.index(gene)]
+    balance = Balance(circuit.system.replace(tissue=tissue), inputs[0], start, circuit.scale)
+    (found,) = find_equilibria(Enclosure(balance), settings.analysis.starts, settings.seed)
+    levels = balance.states(found.points)[..., circuit.system.genes.index(gene)]
     return found, pd.DataFrame({"stable": np.repeat(found.is_stable, tissue.cells), "level": levels.ravel()})

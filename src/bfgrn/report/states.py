@@ -41,25 +41,32 @@ def draw_states(system: System, states: np.ndarray, stable: np.ndarray) -> Figur
 
 
 def draw_branches(continuation: Continuation, name: str) -> Figure:
-    field, system = continuation.field, continuation.field.system
+    balance, system = continuation.balance, continuation.balance.system
     shown = _chosen_genes(system, 3)
     # One line holds all branches, with a gap after each.
-    gap = np.full((1, len(field.scale) + 1), np.nan)
+    gap = np.full((1, balance.size + 1), np.nan)
     points = np.vstack([part for branch in continuation.branches for part in (branch.points, gap)])
     is_stable = np.concatenate([np.r_[branch.unstable == 0, False] for branch in continuation.branches])
-    across, states = continuation.value(points[:, -1]), field.unscaled(points[:, :-1])[:, 0]
+    # Without the mirror images of a branch, one cell does not take all the values that there are.
+    cells = slice(None if continuation.skips_mirrors else 1)
+    across, states = points[:, -1], balance.states(points)[:, cells]
     looks: dict[str, Look] = {
         "stable": {"color": colour(0), "linewidth": 2},
         "unstable": {"color": GREY, "linewidth": 0.6},
     }
     looks |= {point.kind: dots(colour(1), 6, MARKERS[point.kind]) for point in continuation.special}
-    note = some_of(len(shown), len(system.genes), "genes") + "The values are of cell 0." * (system.cells > 1)
+    note = some_of(len(shown), len(system.genes), "genes")
+    note += f"The values are of {'all cells' if continuation.skips_mirrors else 'cell 0'}." * (
+        system.cells > 1
+    )
     figure, axes = panels(len(shown), looks, note, size=(3.8, 3) if len(shown) == 2 else None)
     for gene, axis in zip(shown, axes, strict=True):
-        axis.plot(across, states[:, gene], **looks["unstable"])
-        axis.plot(across, np.where(is_stable, states[:, gene], np.nan), **looks["stable"])
-        for point in continuation.special:
-            axis.plot(point.value, field.unscaled(point.state)[0, gene], **looks[point.kind])
+        axis.plot(across, states[..., gene], **looks["unstable"])
+        axis.plot(across, np.where(is_stable[:, None], states[..., gene], np.nan), **looks["stable"])
+        for kind in dict.fromkeys(point.kind for point in continuation.special):
+            marked = np.array([point.point for point in continuation.special if point.kind == kind])
+            axis.plot(marked[:, -1], balance.states(marked)[:, 0, gene], **looks[kind])
+        axis.set_xscale("log" if 0 < 100 * continuation.low < continuation.high else "linear")
         axis.set_xlim(continuation.low, continuation.high)
         axis.xaxis.set_major_formatter("{x:.7g}")  # the range may be a narrow one around a special point
         name_axes(axis, name, f"{system.genes[gene]} ({value_scale()})")
