@@ -13,7 +13,7 @@ from bfgrn.report.states import draw_branches
 from bfgrn.settings import Settings
 from bfgrn.solve.balance import Balance
 from bfgrn.solve.circuit import Circuit
-from bfgrn.solve.continuation import Continuation
+from bfgrn.solve.continuation import WINDOW, Continuation
 from bfgrn.systems.conservation import conserved_totals
 
 
@@ -62,9 +62,8 @@ def analyze(circuit: Circuit, settings: Settings) -> Result:
         f"Special points: {listed((f'{kind} at {value:.5g}' for value, kind in special), 20) or 'none'}."
     )
     if continuation.is_complete:
-        result.say(
-            "Bounds on the rates prove that no branch and no fold is missing, but right beside these points."
-        )
+        beside = f", unless it lies within {WINDOW:.1%} of one of these points" if special else ""
+        result.say(f"Bounds on the rates prove that no branch and no fold is missing{beside}.")
     elif continuation.doubt:
         result.doubt(f"The diagram may be incomplete: {continuation.doubt}.")
     else:
