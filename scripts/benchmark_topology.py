@@ -18,7 +18,8 @@ from topology_suite import Case, suite
 import bfgrn
 from bfgrn.metrics.networks import ranking_scores
 from bfgrn.metrics.transport import wasserstein
-from bfgrn.solve.solver import solve
+from bfgrn.solve.ode import solve
+from bfgrn.systems.conditions import Conditions
 from bfgrn.systems.files import system_from
 
 SCORES = ["auprc", "chance_auprc", "correlation_auprc", "variance_auprc", "auroc"]
@@ -49,9 +50,10 @@ def exported(result):
 def run_from(system, start, end, inputs=None):
     """The states [N, G] after a time `end`."""
     inputs = np.zeros((len(start), 0)) if inputs is None else inputs
-    return solve(
-        system, np.array([0, end]), start[:, None], system.values(), inputs[:, None], tolerance=1e-6
-    )[:, -1, 0]
+    conditions = Conditions.constant(inputs[:, None])
+    return solve(system, conditions, np.array([end]), start[:, None], system.values(), tolerance=1e-6).states[
+        :, 0, 0
+    ]
 
 
 def rank_dream(seed):

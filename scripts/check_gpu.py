@@ -31,6 +31,7 @@ from small_cases import cases, train
 
 from bfgrn import keys
 from bfgrn.bfreg.cuda_graphs import cuda_graphs
+from bfgrn.settings import task_spec
 
 
 @contextmanager
@@ -74,7 +75,11 @@ def compare(name, case):
     with counting_waits() as waits:  # also warms the GPU up
         timed_fit(case, accelerator="gpu")
     (on_cpu, cpu_time), (on_gpu, gpu_time) = (timed_fit(case, accelerator=kind) for kind in ("cpu", "gpu"))
-    metric = next(key for key in (*on_cpu.module.headline_metrics, *on_cpu.metrics) if key in on_cpu.metrics)
+    metric = next(
+        key
+        for key in (*task_spec(on_cpu.module.settings.task.name).headline_metrics, *on_cpu.metrics)
+        if key in on_cpu.metrics
+    )
     line = f"{name}: CPU {cpu_time:.1f} s, GPU {gpu_time:.1f} s; "
     line += f"{metric} {on_cpu.metrics[metric]:.4g} and {on_gpu.metrics[metric]:.4g}"
     if on_gpu.module.mini_batch:

@@ -64,11 +64,11 @@ def test_a_parameter_set_later_moves_the_initial_state(system_file, task):
 def test_the_jacobian_is_that_of_the_residuals(decay):
     settings = resolve({"task": {"name": "snapshot", "intrinsic_noise": True}, "system": decay})
     data, _ = SnapshotTask.prepare(read_data(decaying_cells(), settings.data), settings)
-    problem = as_tensors(data.problem, "cpu")
+    problem = as_tensors(data.batch, "cpu")
     z = problem.cloud.space.centre + torch.tensor([[0.0], [0.3]])
     search = CloudSearch(problem, z, 128, 0)
-    for search.stage in (0, 1):
-        search.begin_stage()
+    for search.stages in (0, 1):
+        search._begin_stage()
         steps = 1e-5 * torch.eye(z.shape[1], dtype=z.dtype)
         central = torch.stack([search.residuals(z + step) - search.residuals(z - step) for step in steps], 1)
         torch.testing.assert_close(search.jacobian(z), central / 2e-5, rtol=1e-3, atol=1e-3)

@@ -41,7 +41,7 @@ def test_estimates_and_intervals_equal_those_of_the_closed_form(decay):
         lambda t, k, d, x0: course(t, np.exp(k), np.exp(d), x0), TIMES, data["x"], [0, 0, 1]
     )
     reach = stats.t.ppf(0.975, len(TIMES) - 3) * np.sqrt(np.diag(covariance))[:2]
-    fit = fit_to(data, decay)
+    fit = fit_to(data, decay, task={"noise": "normal"})
     np.testing.assert_allclose(
         fit.parameters[["low", "estimate", "high"]].T,
         np.exp(best[:2] + np.outer([-1, 0, 1], reach)),

@@ -10,6 +10,7 @@ from bfgrn.pinn.trajectory.task import TrajectoryTask
 from bfgrn.pinn.trajectory.window_loss import WindowLoss
 from bfgrn.pinn.trajectory.windows import POINTS, WindowNetwork, radau_points
 from bfgrn.settings import resolve
+from bfgrn.systems.files import read_system
 from bfgrn.training.full_batch import as_tensors
 
 SYSTEM = """
@@ -50,32 +51,37 @@ def test_the_carried_derivative_equals_autograd():
     torch.testing.assert_close(network(points, along)[1], expected)
 
 
-def test_the_chain_takes_the_dense_gauss_newton_step(system_file):
+@pytest.mark.parametrize("varies", [False, True])
+def test_the_chain_takes_the_dense_gauss_newton_step(system_file, varies):
     """The oracle differentiates the residuals of the loss with autograd, and solves the dense normal equations."""
-    settings = resolve({"task": "trajectory", "system": system_file(SYSTEM), "model": {"starts": 1}})
+    text = SYSTEM + f"\nvaries_by: {{{read_system(system_file(SYSTEM)).infer[1]}: series}}" * varies
+    settings = resolve({"task": "trajectory", "system": system_file(text), "model": {"starts": 1}})
     adata = bfgrn.simulate(
         settings.system, simulation={"series": 2, "times": [0, 0.1, 0.15, 2, 5], "exact_start": False}
     )
     adata.X[3] = np.nan
     data, blueprint = TrajectoryTask.prepare(read_data(adata, settings.data), settings)
     task = TrajectoryTask.build(settings, blueprint)
-    task.initialise(data)
-    weights = task.network.weights + torch.randn(
-        task.network.weights.shape, generator=torch.Generator().manual_seed(0)
+    problem = as_tensors(data.batch, torch.device("cpu"))
+    search = task.new_search(data, problem)
+    noise = torch.randn(task.network.weights.shape, generator=torch.Generator().manual_seed(0))
+    weights, z = task.network.weights + noise, search.z
+    loss = WindowLoss(problem, task.network, z, 0.1, search.output_weights)
+    damping, count = torch.tensor([0.01]).double(), z.shape[1]
+    forms = loss.initial_form(weights, z), loss.window_forms(weights, z)
+    step = torch.cat(
+        [part.flatten() for part in solve_chain(*forms, damping, damping.repeat(1, count), problem.places)]
     )
-    loss = WindowLoss(
-        as_tensors(data.problem, torch.device("cpu")), task.network, task.z, 0.1, task.output_weights
-    )
-    damping = torch.tensor([0.01]).double()
-    forms = loss.initial_form(weights, task.z), loss.window_forms(weights, task.z)
-    step = torch.cat([part.flatten() for part in solve_chain(*forms, damping, damping.repeat(1, 3))])
 
     def residuals(flat):
         return torch.cat(
-            [part.flatten() for part in loss.residuals(flat[:-3].view(weights.shape), flat[None, -3:])]
+            [
+                part.flatten()
+                for part in loss.residuals(flat[:-count].view(weights.shape), flat[None, -count:])
+            ]
         )
 
-    point = torch.cat([weights.flatten(), task.z[0]])
+    point = torch.cat([weights.flatten(), z[0]])
     jacobian = torch.autograd.functional.jacobian(residuals, point, vectorize=True)
     expected = -torch.linalg.solve(
         jacobian.T @ jacobian + damping * torch.eye(len(point)), jacobian.T @ residuals(point)

@@ -267,7 +267,7 @@ def test_knockouts_gaps_regulators_and_known_decay():
     assert best(fit) == TRUE
     assert set(fit.edges["source"]) == set(GENES[:3])
     assert "taken as steady states" in said(fit)
-    assert fit.module.fitted_circuit().system.parameters["d_D"] == 1
+    assert fit.model.fitted_system().system.parameters["d_D"] == 1
     predicted = fit.predict(times=[6])
     assert (predicted.obs["knockout"] == "B").tolist() == (predicted.to_df()["B"] == 0).tolist()
     assert (predicted.obs["knockout"] == "B").sum() == 2

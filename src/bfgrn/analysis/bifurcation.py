@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from bfgrn.analysis.fitted import FittedSystem
 from bfgrn.analysis.steady_states import say_limits, state_table
 from bfgrn.analysis.tissue_size import scan_tissue_size
 from bfgrn.messages import BfgrnError, listed, suggest
@@ -12,12 +13,11 @@ from bfgrn.report.result import Result, Severity
 from bfgrn.report.states import draw_branches
 from bfgrn.settings import Settings
 from bfgrn.solve.balance import Balance
-from bfgrn.solve.circuit import Circuit
 from bfgrn.solve.continuation import WINDOW, Continuation
 from bfgrn.systems.conservation import conserved_totals
 
 
-def analyze(circuit: Circuit, settings: Settings) -> Result:
+def analyze(circuit: FittedSystem, settings: Settings) -> Result:
     name, system = settings.analysis.parameter, circuit.system
     values = system.parameters | dict(zip(system.inputs, circuit.inputs[0, 0], strict=False))
     if name == "cells" and name not in values:
@@ -73,15 +73,15 @@ def analyze(circuit: Circuit, settings: Settings) -> Result:
         )
     if continuation.skips_mirrors:
         result.say("A branch also stands for the rotations and mirror images of its pattern of cells.")
-    say_limits(result, balance)
+    say_limits(result, balance, system)
     return result
 
 
-def _varying(circuit: Circuit, name: str, low: float, high: float) -> Balance:
+def _varying(circuit: FittedSystem, name: str, low: float, high: float) -> Balance:
     """With `name`, a parameter or an input, as the one parameter of the formulas."""
     system, inputs = circuit.system, circuit.inputs[0]
     inputs = inputs[:, [system.inputs[at : at + 1] != (name,) for at in range(inputs.shape[1])]]
-    system = system.replace(
+    system = system.replace(conditions={}, steady_start=False, varies_by={}, events=()).replace(
         infer=(name,),
         inputs=tuple(other for other in system.inputs if other != name),
         parameters=system.parameters | {name: low + (high - low) / np.pi},  # no special value, such as 0 or 1

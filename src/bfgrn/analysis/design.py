@@ -6,22 +6,20 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from bfgrn.analysis.fitted import FittedSystem
 from bfgrn.data.memory import require_memory
-from bfgrn.estimate.information import sensitivities
-from bfgrn.estimate.problem import Course
-from bfgrn.estimate.scales import ParameterSpace
 from bfgrn.messages import BfgrnError, listed
 from bfgrn.report.design import draw_information
 from bfgrn.report.result import Result
 from bfgrn.settings import Settings
-from bfgrn.solve.circuit import Circuit
+from bfgrn.solve.ode import solve
 
 AVERAGED_SERIES = 8
 UNKNOWN = 10.0  # the relative standard error of a parameter that nothing is known of
 MOST_PAIRED = 12
 
 
-def analyze(circuit: Circuit, settings: Settings) -> Result:
+def analyze(circuit: FittedSystem, settings: Settings) -> Result:
     system, names = circuit.system, list(circuit.system.infer)
     if not names:
         raise BfgrnError(
@@ -33,16 +31,18 @@ def analyze(circuit: Circuit, settings: Settings) -> Result:
         24.0 * count * len(circuit.start[:AVERAGED_SERIES]) * system.cells * len(outputs) * (1 + len(names))
     )
     require_memory(size, f"A design over {count:,} times", "simulation.points")
-    times = np.array(settings.simulation.times or np.linspace(*circuit.period, settings.simulation.points))
-    times = np.unique(times[times > circuit.period[0]])
-    if not len(times):
-        raise BfgrnError(f"simulation.times has none after the start, at {circuit.period[0]:g}.")
+    origin = circuit.conditions.origin.max()
+    usual = (
+        np.linspace(origin, circuit.end, settings.simulation.points) if np.isfinite(circuit.end) else [np.inf]
+    )
+    times = np.unique(np.array(settings.simulation.times or usual, float))
+    if not len(times := times[times > origin]):
+        raise BfgrnError(f"simulation.times has none after the start, at {origin:g}.")
     roots = _information_roots(circuit, outputs, times, settings.analysis.noise)  # [O, T, R, P]
     known = np.eye(len(names)) / UNKNOWN**2
     if circuit.draws is not None:
-        known = np.linalg.inv(
-            np.atleast_2d(np.cov(np.log(np.abs(circuit.draws)).T)) + 1e-14 * np.eye(len(names))
-        )
+        drawn = circuit[:1].plausible_parameters(len(circuit.draws))[1:, 0]
+        known = np.linalg.inv(np.atleast_2d(np.cov(np.log(np.abs(drawn)).T)) + 1e-14 * np.eye(len(names)))
 
     def rows(keys: dict, added: np.ndarray) -> pd.DataFrame:
         variances = np.linalg.inv(known + added).diagonal(axis1=-2, axis2=-1)
@@ -108,25 +108,28 @@ def _information(roots: np.ndarray) -> np.ndarray:
     return roots.swapaxes(-1, -2) @ roots
 
 
-def _information_roots(circuit: Circuit, outputs: list[str], times: np.ndarray, noise: float) -> np.ndarray:
+def _information_roots(
+    circuit: FittedSystem, outputs: list[str], times: np.ndarray, noise: float
+) -> np.ndarray:
     """Square roots [O, T, R, P] of the information in each output at each time, averaged over typical series.
 
     It is information on the relative changes of the parameters.
     """
-    system, values = circuit.system, circuit.system.values()
-    start, inputs = circuit.start[:AVERAGED_SERIES], circuit.inputs[:AVERAGED_SERIES]
-    none, count = np.zeros(0), len(values)
-    space = ParameterSpace(
-        values, np.ones(count, bool), np.full(count, -np.inf), np.full(count, np.inf), *np.zeros((2, count))
+    series = circuit[:AVERAGED_SERIES]
+    times = np.r_[series.conditions.origin.max(), times]  # the start counts towards the size of an output
+    system, conditions, start, values = series.system, series.conditions, series.start, series.parameters
+    inputs, count, grid = conditions.initial_inputs, values.shape[1], np.tile(times, (len(start), 1))
+    moves = system.start.linearise(0.0, start, values[:, None], inputs).by_parameter * values[:, None, None]
+    solution = solve(
+        system, conditions, times, start, values, series.scale, directions=(moves.swapaxes(-1, -2), values)
     )
-    grid = np.tile(np.r_[circuit.period[0], times], (len(start), 1))
-    is_written = np.isin(system.genes, list(system.initial)) & ~system.knocked_out(inputs)
-    known, is_free = np.where(is_written, np.nan, start), np.zeros(start.shape, bool)
-    course = Course(
-        system, outputs, grid, none, inputs, known, is_free, none, circuit.scale, none, 1.0, space
+    seen = system.outputs(outputs).linearise(
+        grid[..., None], solution.states, values[:, None, None], conditions.at(grid)
     )
-    _, predicted, slopes = sensitivities(course, space.centre, start)
-    slopes = slopes[:, 1:] / (noise * np.sqrt(np.mean(predicted**2, axis=(0, 1, 2))) + 1e-300)
-    by_cell = np.einsum("ntcpo->otncp", slopes).reshape(len(outputs), len(times), -1, count)
+    slopes = seen.push(solution.slopes) + (seen.by_parameter * values[:, None, None, None]).swapaxes(-1, -2)
+    size = np.sqrt(np.mean(seen.value**2, axis=(0, 1, 2)))
+    is_relative = [system.noise_of(name) == "lognormal" for name in outputs]
+    slopes /= noise * np.where(is_relative, np.abs(seen.value) + 1e-6 * size, size)[..., None, :] + 1e-300
+    by_cell = np.einsum("ntcpo->otncp", slopes[:, 1:]).reshape(len(outputs), len(times) - 1, -1, count)
     # At most P rows, however many cells there are.
     return np.asarray(np.linalg.qr(by_cell / np.sqrt(len(start)), mode="r"))

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from bfgrn.analysis.fitted import FittedSystem
 from bfgrn.messages import BfgrnError
 from bfgrn.solve.balance import Balance
-from bfgrn.solve.circuit import Circuit
 from bfgrn.solve.enclosure import Enclosure
 from bfgrn.solve.equilibria import find_equilibria
 
@@ -12,7 +12,7 @@ PRIMED = "mlp"  # multilineage primed
 ALIKE = 0.1
 
 
-def primed_state(circuit: Circuit) -> np.ndarray | None:
+def primed_state(circuit: FittedSystem) -> np.ndarray | None:
     """[G]: the steady state of one cell alone; of several, the middle one by the ratio of the fate genes."""
     if not circuit.system.fates:
         return None
@@ -27,7 +27,7 @@ def primed_state(circuit: Circuit) -> np.ndarray | None:
     return states[np.argsort(np.arctan2(first, second))[len(states) // 2]] if len(states) else None
 
 
-def cell_fates(circuit: Circuit, primed: np.ndarray, states: np.ndarray) -> np.ndarray:
+def cell_fates(circuit: FittedSystem, primed: np.ndarray, states: np.ndarray) -> np.ndarray:
     """A label [..., C] for each cell of `states` [..., C, G]. A tissue is primed only if all its cells are."""
     first, second = _fate_columns(circuit)
     is_primed = (np.abs(states - primed) <= ALIKE * np.abs(primed)).all(axis=(-2, -1))
@@ -36,7 +36,7 @@ def cell_fates(circuit: Circuit, primed: np.ndarray, states: np.ndarray) -> np.n
     return np.where(is_primed[..., None], PRIMED, np.where(leans_first, *names))
 
 
-def state_labels(circuit: Circuit, states: np.ndarray) -> list[str] | None:
+def state_labels(circuit: FittedSystem, states: np.ndarray) -> list[str] | None:
     """Such as `mlp` or `1 u-high, 3 v-high` for each of `states` [K, C, G]; None without fate genes."""
     if (primed := primed_state(circuit)) is None:
         return None
@@ -52,5 +52,5 @@ def state_labels(circuit: Circuit, states: np.ndarray) -> list[str] | None:
     return labels
 
 
-def _fate_columns(circuit: Circuit) -> list[int]:
+def _fate_columns(circuit: FittedSystem) -> list[int]:
     return [circuit.system.genes.index(gene) for gene in circuit.system.fates]

@@ -1,39 +1,37 @@
-"""analysis=knockout: the circuit as it is, and with the production of some genes multiplied by a dose."""
+"""analysis=knockout: the circuit as it is, and with the synthesis of some genes multiplied by a dose."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from bfgrn.analysis.fates import cell_fates, primed_state
+from bfgrn.analysis.fitted import FittedSystem
 from bfgrn.data.roles import as_list
 from bfgrn.messages import BfgrnError, listed
 from bfgrn.report.knockouts import CONDITIONS, draw_effects, draw_fates
 from bfgrn.report.result import Result
 from bfgrn.settings import Settings
-from bfgrn.solve.circuit import Circuit
-from bfgrn.solve.equilibria import depends_on_time
-from bfgrn.solve.solver import solve
 
 POINTS = 61
 MOST_CELLS = 256
 DRAWS = 80
-BATCH_STATES = 4000  # solved together
 MOST_END_STATES = 6
 
 
-def analyze(circuit: Circuit, settings: Settings) -> Result:
+def analyze(circuit: FittedSystem, settings: Settings) -> Result:
     genes, dose = circuit.system.spelled(as_list(settings.analysis.genes)), settings.analysis.dose
     if not genes:
         raise BfgrnError(
             f"No gene was named. Add analysis.genes=[...] with some of: {listed(circuit.system.genes)}."
         )
     circuit.system.check_genes(genes, "analysis.genes")
-    origin = circuit.period[0]
-    end = circuit.period[1] if settings.analysis.end is None else settings.analysis.end
+    origin = circuit.conditions.origin.min()
+    end = circuit.end if settings.analysis.end is None else settings.analysis.end
     if end <= origin:
         raise BfgrnError(f"analysis.end={end:g} is not after the start, at {origin:g}.")
-    times = np.linspace(origin, end, POINTS)
+    times = np.linspace(origin, end, POINTS) if np.isfinite(end) else np.array([end])
     before, after = (_courses(circuit, times, genes, level) for level in (1.0, dose))
     means, ends = map(np.array, zip(before, after, strict=True))
 
@@ -45,12 +43,15 @@ def analyze(circuit: Circuit, settings: Settings) -> Result:
     effects = pd.DataFrame({"gene": names, "before": means[0, 0, -1], "after": means[1, 0, -1]}).join(
         change[["change", "low", "high"]]
     )
-    action = "Knocking out" if dose == 0 else f"Multiplying by {dose:g} the production of"
+    action = "Knocking out" if dose == 0 else f"Multiplying by {dose:g} the synthesis of"
     largest = effects.iloc[np.argsort(-np.abs(effects["change"].to_numpy()) / circuit.scale, kind="stable")]
     moves = (f"{row.gene} {row.before:.3g} → {row.after:.3g}" for row in largest.itertuples())
     result = Result([f"{action} {listed(genes)} changes the means at t = {end:g}: {listed(moves)}."])
     result.tables = {"knockout.csv": effects, "trajectories.csv": courses}
-    result.figures = {"Mean courses before and after": partial(draw_effects, courses, list(largest["gene"]))}
+    if len(times) > 1:
+        result.figures = {
+            "Mean courses before and after": partial(draw_effects, courses, list(largest["gene"]))
+        }
 
     if (fates := _fates(circuit, ends)) is not None:
         labels = np.unique(fates[:, 0])
@@ -59,9 +60,9 @@ def analyze(circuit: Circuit, settings: Settings) -> Result:
             shares, {"condition": list(CONDITIONS), "fate": labels}, "fraction"
         )
         shifts = (f"{label} {shares[0, 0, k]:.0%} → {shares[1, 0, k]:.0%}" for k, label in enumerate(labels))
-        result.verdict.append(f"Fates of {fates[0, 0].size} simulated cells: {'; '.join(shifts)}.")
+        result.say(f"Fates of {fates[0, 0].size} simulated cells: {'; '.join(shifts)}.")
         result.figures["Fate fractions"] = partial(draw_fates, table)
-    result.verdict.append(
+    result.say(
         "The parameters are taken as exact, so there are no bands."
         if circuit.draws is None
         else "The 95% bands hold the uncertainty of the fitted parameters, not that of the equations or initial states."
@@ -70,26 +71,25 @@ def analyze(circuit: Circuit, settings: Settings) -> Result:
 
 
 def _courses(
-    circuit: Circuit, times: np.ndarray, genes: list[str], dose: float
+    circuit: FittedSystem, times: np.ndarray, genes: list[str], dose: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Mean courses [1 + draws, T, G] and end states [1 + draws, N, C, G]: of the estimates, then of each draw."""
-    dosed, count = circuit.with_doses(genes, dose), max(MOST_CELLS // circuit.system.cells, 1)
-    system, start, inputs = dosed.system, dosed.start[:count], dosed.inputs[:count]
-    values = np.vstack([system.values(), *([] if circuit.draws is None else circuit.draws[:DRAWS])])
+    series = circuit[: max(MOST_CELLS // circuit.system.cells, 1)]
+    # Series that were first measured later start with the rest, so that all have a course from then on.
+    since = series.conditions.since.copy()
+    since[:, 0] = since[:, 0].min() if np.isinf(times[0]) else times[0]
+    series = replace(series, conditions=replace(series.conditions, since=since)).with_doses(genes, dose)
     means, ends = [], []
-    for batch in np.array_split(values, min(-(-len(values) * start.size // BATCH_STATES), len(values))):
-        starts, tiled = (np.tile(array, (len(batch), 1, 1)) for array in (start, inputs))
-        parameters = np.repeat(batch, len(start), axis=0)[:, None]
-        states = solve(system, times, starts, parameters, tiled, circuit.scale, 1e-6)
-        states = states.reshape(len(batch), len(start), *states.shape[1:])
-        means.append(states.mean(axis=(1, 3)))
-        ends.append(states[:, :, -1].copy())  # a view would keep every time of every draw in memory
-    return np.concatenate(means), np.concatenate(ends)
+    for parameters in series.plausible_parameters(DRAWS):
+        states = series.restarted(parameters).states(times, 1e-6, parameters)
+        means.append(states.mean(axis=(0, 2)))
+        ends.append(states[:, -1].copy())  # a view would keep every time of every draw in memory
+    return np.array(means), np.array(ends)
 
 
-def _fates(circuit: Circuit, ends: np.ndarray) -> np.ndarray | None:
+def _fates(circuit: FittedSystem, ends: np.ndarray) -> np.ndarray | None:
     """A label for each cell of `ends` [2, draws, N, C, G], or None if they fall into no few groups."""
-    if not depends_on_time(circuit.system) and (primed := primed_state(circuit)) is not None:
+    if not circuit.system.is_forced and (primed := primed_state(circuit)) is not None:
         return cell_fates(circuit, primed, ends)
     # With no fate genes, an end state is named after the genes that are high in it. Where the intact cells
     # split, they alone set what is high, so that different knockouts share their names.

@@ -1,32 +1,245 @@
-"""The result of `bfgrn simulate`."""
+"""Simulated measurements of a system."""
 
+import math
+from dataclasses import replace
 from functools import partial
 
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from bfgrn import keys
+from bfgrn.analysis.fitted import FittedSystem
+from bfgrn.data.memory import require_rows
+from bfgrn.data.roles import as_labels, as_list
+from bfgrn.data.times import clock_zero
 from bfgrn.io.writing import as_table
+from bfgrn.messages import BfgrnError, suggest
 from bfgrn.report.courses import draw_rows
 from bfgrn.report.populations import draw_cells
 from bfgrn.report.result import Result
 from bfgrn.report.units import Units
-from bfgrn.settings import Settings
-from bfgrn.solve.simulation import simulate, starts_exactly
+from bfgrn.settings import Settings, SimulationSettings
+from bfgrn.solve.ode import SolverError
+from bfgrn.systems.conditions import Conditions
 from bfgrn.systems.files import load_system
+from bfgrn.systems.system import System
+from bfgrn.systems.treatments import with_doses, with_inputs, with_named_conditions, with_steady_starts
+
+MOST_VALUES = 500_000_000
+RANDOM_CELLS = 256  # that an analysis of a system starts from
+TOLERANCE = 1e-10
 
 
 def describe_simulation(settings: Settings) -> Result:
-    system, simulation = load_system(settings), settings.simulation
-    adata = simulate(system, simulation, settings.seed)
+    """The result of `bfgrn simulate`."""
+    system, design = load_system(settings), settings.simulation
+    adata = simulate(system, design, settings.seed)
+    relative = f" and relative noise {design.relative_noise:g}" * bool(design.relative_noise)
     verdict = [
-        f"Simulated {simulation.series} series of {simulation.snapshot_cells or system.cells} cell(s) "
-        f"at {adata.obs['time'].nunique()} times, with measurement noise {simulation.noise:g}."
+        f"Simulated {adata.obs['series'].nunique()} series of {design.snapshot_cells or system.cells} cell(s) "
+        f"at {adata.obs['time'].nunique()} times, with measurement noise {design.noise:g}{relative}."
     ]
-    if starts_exactly(simulation):
+    if _starts_exactly(system, design):
         verdict.append(
             "The first time point holds every gene without noise; data.exact_start=true tells a fit so."
         )
+    draw = partial(draw_cells, adata) if design.snapshot_cells else partial(draw_rows, adata, system.inputs)
     return Result(
         verdict,
         metrics={"rows": adata.n_obs},
         tables={"data.csv": as_table(adata)},
-        figures={"Simulated data": partial(draw_cells if simulation.snapshot_cells else draw_rows, adata)},
+        figures={"Simulated data": draw},
         arrays={"data.h5ad": adata},
     ).in_units(Units.of_system(system))
+
+
+def simulate(
+    system: System, settings: SimulationSettings, seed: int, parameters: np.ndarray | None = None
+) -> AnnData:
+    """One row per series, cell and time. Genes that are not measured are empty, but for an exact start.
+
+    `parameters` [N, P] gives each series values of its own, in place of the system's.
+    """
+    _check(system, settings)
+    random, times = np.random.default_rng(seed), _times(settings)
+    series = _planned(system, settings)
+    if cells := settings.snapshot_cells:
+        series = series[np.arange(len(series.start)).repeat(cells)]
+    # Measuring destroys a cell of a snapshot, so each time has cells of its own.
+    parts = [
+        _started(series, settings, random, parameters).states(own, TOLERANCE, parameters, random)
+        for own in (times[:, None] if cells else [times])
+    ]
+    states, is_exact = np.hstack(parts) if cells else parts[0], _starts_exactly(system, settings)
+
+    measured = settings.genes or list(system.observables or system.genes)
+    names = list(dict.fromkeys([*system.genes, *measured] if is_exact else measured))
+    values = _noisy(series.observe(states, times, names, parameters), names, system, settings, random)
+    values[..., [name not in measured for name in names]] = np.nan
+    if is_exact:
+        values[:, 0, :, : len(system.genes)] = states[:, 0]
+
+    adata = series.rows(values, names, times)
+    if cells:
+        adata.obs = adata.obs.drop(columns="cell")
+    if settings.knockout:
+        adata.obs["knockout"] = pd.Categorical([",".join(settings.knockout)] * adata.n_obs)
+    if parameters is None:
+        unknowns = system.unknowns(series.labels)[0]
+        adata.uns[keys.TRUE_PARAMETERS] = system.parameters | dict(
+            zip(unknowns, system.values(unknowns).tolist(), strict=True)
+        )
+    return adata
+
+
+def with_random_starts(system: System, settings: Settings) -> FittedSystem:
+    """What `analyze` studies of a system: the condition and the random initial states that `simulate` would use."""
+    design = settings.simulation
+    if len(_condition_names(system, design)) > 1 and not design.conditions:
+        design = replace(design, conditions=next(iter(system.conditions)))
+    if len(_condition_names(system, design)) > 1 or any(
+        isinstance(v, list) and len(v) > 1 for v in design.inputs.values()
+    ):
+        raise BfgrnError(
+            "An analysis takes one value for simulation.conditions and each of simulation.inputs. "
+            "Sweep over several with -m."
+        )
+    count = max(design.series, RANDOM_CELLS // system.cells, 8)
+    check_size(system, count * system.cells, "simulation.series")
+    series = _planned(system, replace(design, series=1, times=None))[np.zeros(count, int)]
+    series = _started(series, design, np.random.default_rng(settings.seed))
+    try:
+        states = series[:8].states(np.linspace(0, design.end, 11), 1e-7)
+    except SolverError:
+        states = series.start[:, None]  # it may still have unstable states
+    # A gene that dies away is sized by where it came from.
+    late, overall = (
+        np.sqrt(np.mean(part**2, axis=(0, 1, 2))) for part in (states[:, len(states[0]) // 2 :], states)
+    )
+    return replace(
+        series.pinned(), scale=np.where(late > 1e-7 * overall, late, np.where(overall > 0, overall, 1.0))
+    )
+
+
+def check_size(system: System, rows: int, keys: str) -> None:
+    """Stop at a simulation of more `rows` than there is room for. The settings `keys` would lower them."""
+    if (size := rows * len(system.genes)) > MOST_VALUES:
+        raise BfgrnError(
+            f"This simulation has {size:,} values, and the limit is {MOST_VALUES:,}. Lower {keys}."
+        )
+    require_rows(rows, len(system.genes), "A simulation", keys)
+
+
+def _planned(system: System, settings: SimulationSettings) -> FittedSystem:
+    """`simulation.series` under each condition, with no start yet. A list of levels is cycled over the series."""
+    names = np.repeat(_condition_names(system, settings), settings.series)
+    replicate = np.arange(len(names)) % settings.series
+    given = np.array(settings.times or [0.0], float)
+    inputs = np.zeros((len(names), system.cells, len(system.inputs)))
+    conditions = Conditions.constant(inputs, clock_zero(given))
+    rests = with_steady_starts(system, conditions, names).is_settled | bool(system.initial)
+    conditions.since[~rests] = min(clock_zero(given), given.min())
+    conditions = with_named_conditions(system, conditions, names)
+    system.check_inputs(settings.inputs, "simulation.inputs")
+    for index, name in enumerate(system.inputs):
+        level = settings.inputs.get(name, [])
+        if not isinstance(level, list):
+            conditions = with_inputs(system, conditions, {name: level})
+        elif 0 < len(level) <= settings.series:
+            cycled = np.resize(level, settings.series)[replicate, None, None].repeat(system.cells, axis=2)
+            conditions = conditions.with_course(index, np.zeros((len(names), 0)), cycled)
+        elif level or not all(name in system.conditions.get(condition, ()) for condition in set(names)):
+            raise BfgrnError(
+                f"The input '{name}' has {len(level)} values for {settings.series} series. Give "
+                f"simulation.inputs.{name}=VALUE, or a list with simulation.series at least its length."
+            )
+    conditions = with_steady_starts(system, conditions, names)
+
+    labels = pd.DataFrame(
+        {"series": np.arange(len(names))} | ({"condition": names} if system.conditions else {})
+    )
+    for column in sorted(set(system.varies_by.values()) - set(labels) - {"cell"}):
+        own = (
+            conditions.inputs[:, 0, 0, system.inputs.index(column)] if column in system.inputs else replicate
+        )
+        labels[column] = np.asarray(as_labels(pd.Series(own)), dtype=str)
+    system, conditions = with_doses(system, conditions, dict.fromkeys(settings.knockout, 0.0))
+    start = np.zeros((len(names), system.cells, len(system.genes)))
+    return FittedSystem(
+        system, conditions, start, labels, settings.end, np.zeros(0), None, settings.intrinsic_noise
+    )
+
+
+def _started(
+    series: FittedSystem,
+    settings: SimulationSettings,
+    random: np.random.Generator,
+    parameters: np.ndarray | None = None,
+) -> FittedSystem:
+    """From the system's `initial` values, and random ones for the other genes."""
+    shape, normal = series.start.shape, settings.initial_normal
+    drawn = random.normal(*normal, shape) if normal else random.uniform(*settings.initial_range, shape)
+    return replace(series, start=drawn).restarted(parameters)
+
+
+def _noisy(
+    exact: np.ndarray,
+    names: list[str],
+    system: System,
+    settings: SimulationSettings,
+    random: np.random.Generator,
+) -> np.ndarray:
+    """Where the system says that an output's noise is log-normal, `noise` is that of the logarithm too."""
+    is_relative = np.array([system.noise_of(name) == "lognormal" for name in names])
+    added = random.normal(0, settings.noise, exact.shape) if settings.noise else 0.0
+    if settings.relative_noise:
+        exact = exact * random.lognormal(0, settings.relative_noise, exact.shape)
+    values = exact * np.exp(added * is_relative) + added * ~is_relative
+    return np.maximum(values, 0) if settings.clip else values
+
+
+def _condition_names(system: System, settings: SimulationSettings) -> list[str]:
+    if settings.conditions and not system.conditions:
+        raise BfgrnError("simulation.conditions is set, but the system file has no `conditions`.")
+    return as_list(settings.conditions) or list(system.conditions) or [""]
+
+
+def _starts_exactly(system: System, settings: SimulationSettings) -> bool:
+    if settings.exact_start is not None:
+        return settings.exact_start
+    settles = system.steady_start or any(
+        len(system.levels(name)) < len(entry) for name, entry in system.conditions.items()
+    )
+    return not (settings.snapshot_cells or settles or "inf" in (settings.times or ()))
+
+
+def _check(system: System, settings: SimulationSettings) -> None:
+    times = 2 if settings.end_points_only else len(settings.times or range(settings.points))
+    factors = {
+        "simulation.series": settings.series * len(_condition_names(system, settings)),
+        "simulation.times" if settings.times else "simulation.points": times,
+        "simulation.snapshot_cells": settings.snapshot_cells or 1,
+        "tissue.cells": system.cells,
+    }
+    check_size(system, math.prod(factors.values()), " or ".join(key for key in factors if factors[key] > 1))
+    if settings.snapshot_cells and system.cells > 1:
+        raise BfgrnError(
+            f"The system is a tissue of {system.cells} cells, but snapshots are of single cells. Set tissue.cells=1."
+        )
+    for name in settings.genes or []:
+        if name not in system.names:
+            raise BfgrnError(
+                f"simulation.genes names '{name}', which the system lacks. {suggest(name, system.names)}"
+            )
+
+
+def _times(settings: SimulationSettings) -> np.ndarray:
+    times = (
+        np.unique(np.array(settings.times, float))
+        if settings.times
+        else np.linspace(0, settings.end, settings.points)
+    )
+    if len(times) < 2 and np.isfinite(times[0]):
+        raise BfgrnError(f"simulation.times={settings.times} has one time. Give at least two.")
+    return np.unique(times[[0, -1]]) if settings.end_points_only else times

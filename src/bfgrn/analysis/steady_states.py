@@ -6,19 +6,20 @@ import numpy as np
 import pandas as pd
 
 from bfgrn.analysis.fates import state_labels
+from bfgrn.analysis.fitted import FittedSystem
 from bfgrn.messages import listed
 from bfgrn.report.result import Result, Severity
 from bfgrn.report.states import draw_states
 from bfgrn.settings import Settings
 from bfgrn.solve.balance import SMALLEST, Balance
-from bfgrn.solve.circuit import Circuit
 from bfgrn.solve.enclosure import Enclosure
 from bfgrn.solve.equilibria import QUIET_ROUNDS, find_equilibria
+from bfgrn.systems.system import System
 
 OWN_COLUMNS = ("stable", "leading_eigenvalue", "label", "branch", "value")
 
 
-def analyze(circuit: Circuit, settings: Settings) -> Result:
+def analyze(circuit: FittedSystem, settings: Settings) -> Result:
     balance = Balance(circuit.system, circuit.inputs[0], circuit.start, circuit.scale)
     (found,) = find_equilibria(Enclosure(balance), settings.analysis.starts, settings.seed)
     states, stable = balance.states(found.points), found.is_stable
@@ -56,7 +57,7 @@ def analyze(circuit: Circuit, settings: Settings) -> Result:
             result.say(
                 f"The stable ones are: {listed(f'{count} × [{label}]' for label, count in kinds.items())}."
             )
-    say_limits(result, balance)
+    say_limits(result, balance, circuit.system)
     if not stable.any() and not found.doubt:
         result.say("With no stable state, the system oscillates or grows without limit.")
     result.tables["steady_states.csv"] = table.sort_values(
@@ -65,15 +66,19 @@ def analyze(circuit: Circuit, settings: Settings) -> Result:
     return result
 
 
-def say_limits(result: Result, balance: Balance) -> None:
+def say_limits(result: Result, balance: Balance, system: System) -> None:
     """Where states were sought."""
     if totals := balance.name_totals():
         result.say(f"This holds for the conserved totals that the start gives: {listed(totals)}.")
+    if system.events:
+        result.say("The system's events are left out.")
+        if totals:
+            result.doubt("An event may change a conserved total. Write the total after it under `initial`.")
     if balance.is_amount:
         result.say("No gene can fall below 0 in this system, so negative states were not sought.")
 
 
-def state_table(circuit: Circuit, states: np.ndarray, stable: np.ndarray) -> pd.DataFrame:
+def state_table(circuit: FittedSystem, states: np.ndarray, stable: np.ndarray) -> pd.DataFrame:
     """`stable`, then the values of `states` [K, C, G], named `u` or, in a tissue, `u_0`, `u_1`, ..."""
     system = circuit.system
     names = [

@@ -5,13 +5,13 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from bfgrn.analysis.fitted import FittedSystem
 from bfgrn.messages import BfgrnError, listed, progress
 from bfgrn.report.result import Result
 from bfgrn.report.states import draw_sizes
 from bfgrn.settings import Settings, TissueSettings
 from bfgrn.settings.sections import MOST_CELLS
 from bfgrn.solve.balance import Balance
-from bfgrn.solve.circuit import Circuit
 from bfgrn.solve.enclosure import Enclosure
 from bfgrn.solve.equilibria import Equilibria, find_equilibria
 from bfgrn.systems.tissue import Tissue, build_tissue
@@ -19,7 +19,7 @@ from bfgrn.systems.tissue import Tissue, build_tissue
 USUAL_SIZES = (1, 15)
 
 
-def scan_tissue_size(circuit: Circuit, settings: Settings) -> Result:
+def scan_tissue_size(circuit: FittedSystem, settings: Settings) -> Result:
     low, high = sorted(settings.analysis.range or USUAL_SIZES)
     if low < 1 or low % 1 or high % 1:
         raise BfgrnError(f"analysis.range=[{low:g},{high:g}] should be whole numbers of cells, from 1.")
@@ -68,7 +68,7 @@ def scan_tissue_size(circuit: Circuit, settings: Settings) -> Result:
 
 
 def _search(
-    circuit: Circuit, tissue: Tissue, gene: str, settings: Settings
+    circuit: FittedSystem, tissue: Tissue, gene: str, settings: Settings
 ) -> tuple[Equilibria, pd.DataFrame]:
     """The steady states in `tissue`, and the level of `gene` in each of their cells."""
     start, inputs = (

@@ -19,12 +19,10 @@ from bfgrn.bfreg.network.backbone import Backbone, Encoder
 from bfgrn.bfreg.network.baselines import make_encoder
 from bfgrn.bfreg.network.norm import BatchNorm
 from bfgrn.bfreg.optimiser import make_optimiser, warm_up_and_decay
-from bfgrn.bfreg.sweeps import summarise
 from bfgrn.data.matrices import Matrix, names_may_repeat
 from bfgrn.data.rescaling import Rescaling
 from bfgrn.io.priors import Prior
 from bfgrn.messages import BfgrnError
-from bfgrn.report.result import Result
 from bfgrn.settings import Settings
 from bfgrn.training.task import Task
 
@@ -39,7 +37,7 @@ class BFRegTask(Task):
     """
 
     mini_batch = True
-    higher_is_better: ClassVar[bool] = False  # of the first headline metric, by which priors are compared
+
     decay_all: ClassVar[bool] = False  # weight decay on every parameter, not on dense layers alone
     predicts_from: ClassVar[str] = "measured cells"
     refused_keys = (
@@ -63,10 +61,6 @@ class BFRegTask(Task):
         self.best: dict[str, Any] = {"loss": math.inf, "epoch": 0, "weights": None}
         self._validation: list[Tensor] = []
         self.train()
-
-    @classmethod
-    def summarise_sweep(cls, jobs: DataFrame) -> Result:
-        return summarise(jobs, cls.headline_metrics[0], cls.higher_is_better)
 
     def make_backbone(self) -> Encoder:
         return make_encoder(len(self.genes), self.prior, self.options)

@@ -40,8 +40,6 @@ class ClassifyTask(BFRegTask):
     The regression is also the baseline. With `model.linear_path=false` it is nothing else.
     """
 
-    headline_metrics = ("macro_f1", "accuracy", "macro_auc")
-    higher_is_better = True
     class_weights: Tensor
     linear_weight: Tensor
     linear_bias: Tensor

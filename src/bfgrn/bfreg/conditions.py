@@ -9,7 +9,6 @@ from anndata import AnnData
 from bfgrn import keys
 from bfgrn.bfreg.base import BFRegTask
 from bfgrn.data.names import find_column
-from bfgrn.data.times import parse_times
 from bfgrn.data.transform import Transform
 from bfgrn.messages import BfgrnError, listed, suggest, warn
 from bfgrn.settings import Settings
@@ -46,18 +45,6 @@ def condition_numbers(adata: AnnData, known: list[str], settings: Settings) -> n
             raise BfgrnError(f"{problem} {suggest(unknown[0], known)}")
         warn(f"{problem} Nothing is predicted for their {(numbers < 0).sum():,} rows.")
     return numbers
-
-
-def wanted_times(settings: Settings) -> np.ndarray | None:
-    """`times`, as numbers in ascending order."""
-    if settings.times is None:
-        return None
-    times = np.unique(parse_times(settings.times))
-    if not len(times) or np.isnan(times).any():
-        raise BfgrnError(
-            f"times={settings.times} has an empty entry, or none. Give times such as times=[6,12]."
-        )
-    return times
 
 
 def predictions_at(

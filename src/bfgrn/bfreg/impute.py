@@ -38,7 +38,6 @@ class ImputeTask(BFRegTask):
     The factor model is also the baseline. Losses and scores count only hidden, measured values.
     """
 
-    headline_metrics = ("mse", "factor_mse")
     lowest: Tensor
     zero_share: Tensor
     network_share: Tensor

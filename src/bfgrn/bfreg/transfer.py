@@ -15,7 +15,7 @@ _INHERITED = ("genes", "transform", "prior", "mean", "scale", "seen")
 
 def read_pretrained(settings: Settings) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """What a new model takes from `pretrained=RUN`: the start of its blueprint, and its backbone's weights."""
-    module, _ = load_model(str(settings.pretrained))
+    module = load_model(str(settings.pretrained))[0].module
     backbone, before = getattr(module, "backbone", None), module.blueprint
     if not isinstance(backbone, Backbone):
         raise BfgrnError(

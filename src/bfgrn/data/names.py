@@ -74,6 +74,10 @@ def names_clusters(name: str) -> bool:
     return bool(_CLUSTERS.search(plain := plain_name(name))) and not _MAY_BE_SAMPLE.search(plain)
 
 
+def names_time(name: str) -> bool:
+    return bool(re.fullmatch(r"t|tp|age|stage|date|.*(time|hour|day|minute|week).*", plain_name(name)))
+
+
 def is_bookkeeping(name: str) -> bool:
     """Whether a column of numbers is something other than a gene, going by its name."""
     plain = plain_name(name)

@@ -10,7 +10,7 @@ from anndata import AnnData
 
 from bfgrn import keys
 from bfgrn.data.tracks import input_column, knockout_names
-from bfgrn.messages import BfgrnError, warn
+from bfgrn.messages import BfgrnError, suggest, warn
 
 FEWEST_CELLS = 5
 
@@ -93,3 +93,13 @@ def _input(obs: pd.DataFrame, name: str) -> np.ndarray:
             f"The input '{name}' is not a number in data row {np.isnan(levels).argmax() + 1}. Fill it in."
         )
     return levels
+
+
+def input_levels(adata: AnnData, names: list[str]) -> pd.DataFrame:
+    """The levels of inputs, whose columns may stand among the genes or in `obs`."""
+    if missing := [name for name in names if name not in adata.obs and name not in adata.var_names]:
+        choices = suggest(missing[0], [*adata.obs, *adata.var_names])
+        raise BfgrnError(f"The data, or data.genes if you gave it, lacks the input '{missing[0]}'. {choices}")
+    obs = adata.obs.assign(**adata[:, adata.var_names.isin(names)].to_df())
+    condition, levels, _ = conditions_of(obs, names)
+    return pd.DataFrame(levels[condition], columns=names)

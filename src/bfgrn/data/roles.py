@@ -41,7 +41,7 @@ def key_names(settings: DataSettings, extra: Sequence[str]) -> list[str]:
 
 
 def find_roles(columns: Iterable[str], settings: DataSettings, extra: Sequence[str], query: bool) -> Roles:
-    """Match the settings to columns. A key left at its default may be absent; in a query any may."""
+    """Match the settings to columns. An `extra` one or a key left at its default may be absent; in a query any may."""
     columns = list(columns)
     wanted = {key: as_list(getattr(settings, setting)) for key, setting in SETTING_OF.items()}
     roles, ignored = {}, {find_column(name, columns) for name in as_list(settings.ignore)} - {None}
@@ -51,11 +51,10 @@ def find_roles(columns: Iterable[str], settings: DataSettings, extra: Sequence[s
             continue
         if names and None not in found:
             roles[key] = [str(column) for column in found]
-        elif names and (any(found) or not (query or _is_default(key, settings))):
+        elif names and key in SETTING_OF and (any(found) or not (query or _is_default(key, settings))):
             name = names[found.index(None)]
-            asker = f"data.{SETTING_OF[key]}" if key in SETTING_OF else "The model"
             raise BfgrnError(
-                f"{asker} names the column '{name}', which the data lacks. {suggest(name, columns)}"
+                f"data.{SETTING_OF[key]} names the column '{name}', which the data lacks. {suggest(name, columns)}"
             )
     return roles
 
@@ -74,7 +73,7 @@ def assign_roles(obs: pd.DataFrame, roles: Roles, settings: DataSettings, query:
     if keys.TIME in roles:
         column = obs[roles[keys.TIME][0]]
         try:
-            assigned[keys.TIME] = parse_times(column)
+            assigned[keys.TIME] = parse_times(column, steady=True)
             describe_times(column)
         except BfgrnError:
             # The column may have nothing to do with the task. One that needs it calls `require_times`.

@@ -34,22 +34,29 @@ _LABEL = re.compile(
     r"(?:(?P<before>[a-z]+)[ _=]*)?"
     r"(?P<number>[+-]?(?:\d+[.,]?\d*|\.\d+)(?:e[+-]?\d+)?)[ _]*(?P<after>[a-z]*)\.?"
 )
+_STEADY = ("inf", "+inf", "infinity", "∞", "steady", "steady state", "steady_state", "steady-state")
 _ADVICE = "Give times as numbers, or as labels in one unit such as D2, day 10, 24h or E7.5."
 
 
-def parse_times(values: Iterable[Any]) -> np.ndarray:
-    """The number in each label, NaN where there is none. Units must agree; they are never converted."""
+def parse_times(values: Iterable[Any], steady: bool = False) -> np.ndarray:
+    """The number in each label, NaN where there is none. Units must agree; they are never converted.
+
+    With `steady`, a label may also be `inf` or `steady state`.
+    """
     column = values if isinstance(values, pd.Series) else pd.Series(list(values))
     if column.dtype in (np.float64, np.int64) and not np.isinf(column).any():
         return column.to_numpy(dtype=float, copy=True)
     # Through text, so that float32's 0.1 is 0.1. From pandas 3 on, a gap stays a gap in that.
     codes, labels = pd.factorize(column.astype(str).fillna(""))
     parsed = [_parse(label) for label in labels]
+    for label, (number, _) in zip(labels, parsed, strict=True):
+        if np.isinf(number) and not steady:
+            raise BfgrnError(f"The time '{label}' is infinite. {_ADVICE}")
     # Zero is zero on every clock, but E0 and P0 are weeks apart.
     units = {
         unit: label
         for label, (number, unit) in zip(labels, parsed, strict=True)
-        if not np.isnan(number) and (number != 0 or unit.endswith(" days"))
+        if np.isfinite(number) and (number != 0 or unit.endswith(" days"))
     }
     if len(units) > 1:
         raise BfgrnError(
@@ -61,8 +68,10 @@ def parse_times(values: Iterable[Any]) -> np.ndarray:
 def describe_times(column: pd.Series) -> None:
     """Print the times of a column, with the mapping where they are labels."""
     labels = pd.Series(column.dropna().unique())
-    pairs = sorted((t, str(label)) for t, label in zip(parse_times(labels), labels, strict=True) if t == t)
-    if any(re.search(r"^[^\W\d]|[^\W\d]$", label.strip()) for _, label in pairs):
+    pairs = sorted(
+        (t, str(label)) for t, label in zip(parse_times(labels, True), labels, strict=True) if t == t
+    )
+    if any(re.search(r"^[^\W\d]|[^\W\d]$", label.strip()) for t, label in pairs if t < np.inf):
         note(f"Times in '{column.name}': {listed((f'{label} = {t:g}' for t, label in pairs), 30)}.")
     elif pairs:
         count = len({t for t, _ in pairs})
@@ -75,15 +84,25 @@ def describe_times(column: pd.Series) -> None:
         warn("These time labels may only count the samples. If those are unevenly spaced, give real times.")
 
 
-def require_times(adata: AnnData, settings: DataSettings) -> np.ndarray:
+def wanted_times(labels: Iterable[Any] | None, steady: bool = False) -> np.ndarray | None:
+    """The setting `times`, as numbers in ascending order."""
+    if labels is None:
+        return None
+    times = np.unique(parse_times(labels, steady))
+    if not len(times) or np.isnan(times).any():
+        raise BfgrnError(f"times={labels} has an empty entry, or none. Give times such as times=[6,12].")
+    return times
+
+
+def require_times(adata: AnnData, settings: DataSettings, steady: bool = False) -> np.ndarray:
     """The time of every row, for a task that cannot do without; or the reason why there is none."""
     if not isinstance(settings.time_key, str) and len(settings.time_key) > 1:
         raise BfgrnError("data.time_key lists several columns, which only task=topology reads. Name one.")
     column = find_column(settings.time_column, adata.obs.columns)
     if keys.TIME in adata.obs:
-        times = adata.obs[keys.TIME].to_numpy(dtype=float)
+        times = parse_times(adata.obs[keys.TIME], steady)
     elif column is not None:
-        times = parse_times(adata.obs[column])
+        times = parse_times(adata.obs[column], steady)
     else:
         columns = [name for name in adata.obs.columns if name not in vars(keys).values()]
         raise BfgrnError(
@@ -132,8 +151,8 @@ def is_at(times: np.ndarray, time: float | np.ndarray, tolerance: float | np.nda
 
 def clock_zero(times: np.ndarray) -> float:
     """The time at which an experiment starts: 0, but the first of `times` on a clock such as epoch seconds."""
-    first = float(np.min(times))
-    return first if first > max(EPOCH, 100 * np.ptp(times)) else 0.0
+    times = times[np.isfinite(times)]
+    return float(times.min()) if times.size and times.min() > max(EPOCH, 100 * np.ptp(times)) else 0.0
 
 
 def held_out_rows(adata: AnnData, settings: DataSettings) -> np.ndarray:
@@ -141,10 +160,12 @@ def held_out_rows(adata: AnnData, settings: DataSettings) -> np.ndarray:
     held = np.zeros(adata.n_obs, dtype=bool)
     if not settings.holdout_times:
         return held
-    times = require_times(adata, settings)
+    times = require_times(adata, settings, steady=True)
+    span = np.ptp(finite) if len(finite := times[np.isfinite(times)]) else 0.0
     for wanted in settings.holdout_times:
         check_unit([wanted], time_unit(adata, settings))
-        here = is_at(times, _parse(str(wanted))[0], 1e-9 * np.ptp(times))
+        time = _parse(str(wanted))[0]
+        here = np.isinf(times) if np.isinf(time) else is_at(times, time, 1e-9 * span)
         if not here.any():
             known = listed(map(time_text, np.unique(times)), 20)
             raise BfgrnError(f"data.holdout_times has {wanted}, but the times are {known}.")
@@ -162,6 +183,8 @@ def _parse(label: str) -> tuple[float, str]:
     text = " ".join(label.replace("−", "-").casefold().split())
     if text in MISSING:
         return np.nan, ""
+    if text in _STEADY:
+        return np.inf, ""
     match = _LABEL.fullmatch(text)
     words = [word for word in match.group("before", "after") if word] if match else []
     units = {_UNIT_OF.get(word) for word in words} - {""}

@@ -1,7 +1,7 @@
 """Rows of AnnData gathered into series that are followed through time."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,22 +22,33 @@ class Tracks:
     columns: list[str]
     times: np.ndarray  # [N, T]
     values: np.ndarray  # [N, T, C, O], NaN where not measured
-    inputs: np.ndarray  # [N, C, I]
     knockouts: list[list[str]]  # the genes knocked out in each series
     place: tuple[np.ndarray, np.ndarray, np.ndarray]  # the series, time and cell index of each input row
 
     def name(self, series: int) -> str:
-        return ", ".join(f"{key} {value}" for key, value in self.labels.iloc[series].items())
+        return ", ".join(f"{key} {value}" for key, value in self.labels.iloc[series].items() if value)
+
+    def gridded(self, column: np.ndarray) -> np.ndarray:
+        """A number for each input row as [N, T, C], NaN where there is no row."""
+        grid = np.full(self.values.shape[:3], np.nan)
+        grid[self.place] = column
+        return grid
 
 
-def gather_tracks(adata: AnnData, times: np.ndarray, cells: int | None, inputs: Sequence[str] = ()) -> Tracks:
-    """`cells` is the size of the tissue; with None, each tracked cell is a series of its own."""
+def gather_tracks(
+    adata: AnnData, times: np.ndarray, cells: int | None, apart: Mapping[str, np.ndarray] | None = None
+) -> Tracks:
+    """`cells` is the size of the tissue; with None, each tracked cell is a series of its own.
+
+    Rows that differ in one of the labels in `apart` belong to different series too.
+    """
     obs = adata.obs
     labels = pd.DataFrame(
         {"series": obs[keys.SERIES].to_numpy(str) if keys.SERIES in obs else ["0"] * len(obs)}
     )
     if cells is None and keys.CELL in obs:
         labels["cell"] = obs[keys.CELL].to_numpy(str)
+    labels = labels.assign(**apart or {})
     # Sorted, so that the order of the rows changes nothing.
     series = labels.groupby(list(labels), sort=True).ngroup().to_numpy()
     cell = _cell_numbers(obs, cells) if cells else np.zeros(len(obs), dtype=int)
@@ -53,13 +64,10 @@ def gather_tracks(adata: AnnData, times: np.ndarray, cells: int | None, inputs: 
         columns=list(adata.var_names),
         times=np.maximum.accumulate(grid, axis=1),
         values=values,
-        inputs=np.zeros((count, cells or 1, len(inputs))),
         knockouts=[[] for _ in range(count)],
         place=(series, step, cell),
     )
     _refuse_repeats(tracks, times)
-    for index, name in enumerate(inputs):
-        tracks.inputs[..., index] = _input_levels(obs, name, tracks)
     if keys.KNOCKOUT in obs:
         tracks.knockouts = _knockouts(obs, tracks)
     return tracks
@@ -92,23 +100,6 @@ def _refuse_repeats(tracks: Tracks, times: np.ndarray) -> None:
             f"There are two rows for {tracks.name(tracks.place[0][row])}{cell} at time {times[row]:g} (the second "
             f"is data row {row + 1}). Tell replicates apart with data.series_key, or tracked cells with data.cell_key."
         )
-
-
-def _input_levels(obs: pd.DataFrame, name: str, tracks: Tracks) -> np.ndarray:
-    """[N, C]. One filled row is enough; a cell with none takes its series' value, if there is only one."""
-    series, _, cell = tracks.place
-    levels = input_column(obs, name)
-    low, high = np.full((2, *tracks.inputs.shape[:2]), np.nan)
-    np.fmin.at(low, (series, cell), levels)
-    np.fmax.at(high, (series, cell), levels)
-    low = np.where(np.isnan(low), np.fmin.reduce(low, axis=1, keepdims=True), low)
-    high = np.where(np.isnan(high), np.fmax.reduce(high, axis=1, keepdims=True), high)
-    if (unclear := (low != high).any(axis=1)).any():
-        raise BfgrnError(
-            f"The input '{name}' has no number, or several, in {tracks.name(int(unclear.argmax()))}. An input is "
-            "one number for each series; write one that changes as an expression of t in the equations."
-        )
-    return low
 
 
 def _knockouts(obs: pd.DataFrame, tracks: Tracks) -> list[list[str]]:

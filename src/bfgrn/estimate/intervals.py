@@ -21,15 +21,21 @@ def parameter_table(
     variance: np.ndarray,
     freedom: float,
     rivals: Sequence[np.ndarray] = (),
+    other_noises: Sequence[tuple[np.ndarray, np.ndarray]] = (),
 ) -> tuple[pd.DataFrame, dict[str, str]]:
     """The content of parameters.csv, and why each parameter that is not identified is not.
 
     `variance` [P] is that of z, and infinite in a singular direction. `freedom` is that of the noise
-    estimate, and 0 where there is none. `rivals` are the z of other starts that fit as well.
+    estimate, and 0 where there is none. `rivals` are the z of other starts that fit as well. The intervals
+    also span those of `other_noises`: the z and the variance under kinds of noise that the data allows too.
     """
-    reach = stdtrit(max(freedom, 1), 0.975) * np.sqrt(np.abs(variance) if freedom else np.inf)
-    ends = np.array([z - reach, z + reach, *rivals])
-    disagree = (np.abs(ends[2:] - z) > np.maximum(reach, 1e-3)).any(axis=0)
+    quantile = stdtrit(max(freedom, 1), 0.975)
+    reach = quantile * np.sqrt(np.abs(variance) if freedom else np.inf)
+    disagree = (np.abs(np.array([z, *rivals]) - z) > np.maximum(reach, 1e-3)).any(axis=0)
+    others = [
+        own + side * quantile * np.sqrt(np.abs(spread)) for own, spread in other_noises for side in (-1, 1)
+    ]
+    ends = np.array([z - reach, z + reach, *rivals, *others])
     lowest, highest = space.clip(ends.min(axis=0)), space.clip(ends.max(axis=0))
     low, high = space.values(lowest), space.values(highest)
     # Judged before the bounds cut it: narrow bounds are the user's knowledge, not the data's.
@@ -47,20 +53,17 @@ def parameter_table(
     for reason, fails in tests.items():
         for index in np.flatnonzero(fails).tolist():
             reasons.setdefault(names[index], reason)
-    table = pd.DataFrame(
-        {
-            "name": names,
-            "estimate": space.values(z),
-            "low": np.where((lowest <= space.low) & space.open_below, 0, low),
-            "high": np.where((highest >= space.high) & space.open_above, np.inf, high),
-            "identified": [name not in reasons for name in names],
-        }
-    )
+    numbers = {
+        "estimate": space.values(z),
+        "low": np.where((lowest <= space.low) & space.open_below, 0, low),
+        "high": np.where((highest >= space.high) & space.open_above, np.inf, high),
+    }
     # A bound comes back from its logarithm a rounding error away, which could be outside it.
-    numbers = ["estimate", "low", "high"]
-    rounded = table[numbers].map(lambda value: float(f"{value:.12g}"))
-    table.loc[space.origin == 0, numbers] = rounded
-    return table, reasons
+    for key, values in numbers.items():
+        numbers[key] = np.where(space.origin == 0, [float(f"{value:.12g}") for value in values], values)
+    return pd.DataFrame(
+        {"name": names, **numbers, "identified": [name not in reasons for name in names]}
+    ), reasons
 
 
 def parameter_draws(space: ParameterSpace, z: np.ndarray, covariance: np.ndarray) -> np.ndarray:

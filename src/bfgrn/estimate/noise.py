@@ -1,52 +1,128 @@
-"""One noise level for each output, from the residuals of a fit."""
+"""Noise that is normal, log-normal or both, as a transform that makes it even.
 
-from dataclasses import dataclass
+With h(y) = k·asinh(y / k), noise of standard deviation σ on h(y) is σ on values well below the knee k, and the
+share σ / k of values well above it (Durbin et al. 2002). An infinite knee is normal noise, and a tiny one log-normal.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bfgrn.estimate.information import Covariance, Solution
-from bfgrn.estimate.problem import Course
+from bfgrn.messages import BfgrnError, listed, suggest
+from bfgrn.systems.kernels import Array
+from bfgrn.systems.system import System
 
-FLOOR = 1e-5  # of an output's size; below it, residuals are the solver's own error
-ENOUGH_FREEDOM = 4  # an output with fewer degrees of freedom makes up the rest from the other outputs
+TINY_KNEE = 1e-6  # of the least value
 
 
 @dataclass
-class Noise:
-    level: np.ndarray  # [O], standard deviations, corrected for degrees of freedom
-    likeliest: np.ndarray  # [O], without that correction: these weigh the fit
-    counts: np.ndarray  # [O], measured values
-    freedom: np.ndarray  # [O], the counts less the share of the unknowns that each output pays for
-    is_given: np.ndarray  # [O]
+class NoiseModel:
+    """For O outputs, with N × T × C values each."""
 
-    @property
-    def has_too_few_values(self) -> bool:
-        """The fit can pass through the data, so the residuals say nothing about the noise."""
-        return bool((~self.is_given).any() and self.freedom.sum() < 0.9)
+    kinds: list[str]  # auto, normal, lognormal, both, or log1p
+    knee: Array  # [O]
+    given: Array  # [O], σ where it is known, or for log-normal noise σ / k; else NaN
+    errors: Array  # [N, T, C, O], standard errors; NaN throughout an output that has none
+    group: Array  # [O]; the outputs of a group have one knee and one σ
+    scale: Array  # [O], the size of the values in each output's group
+    origin: Array  # [O], which the values are counted from
+    spread: Array = 1.0  # the standard errors of h(y), and 1 for outputs that have none
+    stretch: Array = 0.0  # [O], what the change of variable adds to −2 log likelihood
 
-    def deviance(self, squares: np.ndarray) -> float:
-        """-2 log likelihood of residuals with these sums of `squares`."""
-        return float(
-            np.sum(squares / self.likeliest**2 + self.counts * np.log(2 * np.pi * self.likeliest**2))
+    @classmethod
+    def of(
+        cls,
+        system: System,
+        outputs: list[str],
+        scale: np.ndarray,
+        setting: float | str | Mapping[str, float | str],
+        errors: np.ndarray,
+        is_logged: bool,
+    ) -> "NoiseModel":
+        """What the system file and the `setting` task.noise say. `suited_to` must follow."""
+        asked = setting if isinstance(setting, Mapping) else dict.fromkeys(outputs, setting)
+        for name in asked.keys() - set(outputs):
+            raise BfgrnError(f"task.noise names '{name}', which is not measured. {suggest(name, outputs)}")
+        said = [asked.get(name, system.noise_of(name)) for name in outputs]
+        given = np.array([np.nan if isinstance(own, str) else own for own in said])
+        given[np.isfinite(errors).any(axis=(0, 1, 2))] = 1.0
+        kinds = [
+            own if isinstance(own, str) else system.noise_of(name)
+            for name, own in zip(outputs, said, strict=True)
+        ]
+        origin, group = system.origins_of(outputs), np.arange(len(outputs))
+        for index, kind in enumerate(kinds):
+            if is_logged and kind not in ("auto", "normal"):
+                raise BfgrnError(
+                    f"data.transform sets the scale of the noise. Leave it out, or leave out `{kind}`."
+                )
+            if kind == "both" and np.isfinite(given[index]):
+                raise BfgrnError(
+                    f"The noise of {outputs[index]} is given, so its kind is normal or lognormal."
+                )
+            # A share of a value that is mostly an offset is the same everywhere.
+            is_plain = kind == "auto" and (origin[index] or np.isfinite(given[index]))
+            kinds[index] = "log1p" if is_logged else "normal" if is_plain else kind
+        for names in system.shared_noise:
+            members = np.flatnonzero(np.isin(outputs, names) & np.isnan(given))
+            group[members] = members[:1]
+            if len({kinds[index] for index in members}) > 1:
+                raise BfgrnError(f"{listed(names)} share their noise level, so they need one kind of noise.")
+        scale = (
+            np.exp((group == group[:, None]) @ np.log(scale) / np.bincount(group)[group])
+            if len(group)
+            else scale
+        )
+        return cls(kinds, np.full(len(outputs), np.inf), given, errors, group, scale, origin)
+
+    def suited_to(self, values: np.ndarray, outputs: list[str]) -> "NoiseModel":
+        """Ready for these `values`, with normal noise where the kind is still to be chosen."""
+        kinds, tiny = np.array(self.kinds, dtype=str), self.tiny_knees(values)
+        if (is_impossible := (kinds == "lognormal") & np.isnan(tiny)).any():
+            raise BfgrnError(
+                f"{listed(np.array(outputs)[is_impossible])} has values of 0 or less, which log-normal noise cannot "
+                "give. Use `both`, or leave those values empty."
+            )
+        knee = np.select([kinds == "lognormal", kinds == "both"], [tiny, 0.1 * self.scale], np.inf)
+        return self.with_knees(knee, values)
+
+    def tiny_knees(self, values: np.ndarray) -> np.ndarray:
+        """[O]: the knees of log-normal noise; NaN where not all values are positive."""
+        least = np.fmin.reduce(values + self.origin, axis=(0, 1, 2))
+        least = np.where(self.group == self.group[:, None], least, np.inf).min(axis=1, initial=np.inf)
+        return np.where(least > 0, TINY_KNEE * least, np.nan)
+
+    def with_knees(self, knee: np.ndarray, values: np.ndarray) -> "NoiseModel":
+        model = replace(self, knee=knee)
+        slope = model.stabilised(values)[1]
+        model.spread = np.where(np.isnan(self.errors), 1.0, self.errors * slope)
+        model.stretch = 2 * np.where(np.isnan(values), 0, np.log(model.spread / slope)).sum(axis=(0, 1, 2))
+        return model
+
+    def stabilised(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """h and its derivative at `values` [..., O]."""
+        if "log1p" in self.kinds:
+            return np.log1p(values), 1 / (1 + values)
+        if (is_plain := np.isinf(self.knee)).all():
+            return values, np.ones_like(values)
+        knee = np.where(is_plain, 1.0, self.knee)
+        ratio = (values + self.origin) / knee
+        return np.where(is_plain, values, knee * np.arcsinh(ratio)), np.where(
+            is_plain, 1, 1 / np.hypot(1, ratio)
         )
 
+    @property
+    def size(self) -> np.ndarray:
+        """[O]: how much h changes when a usual value changes by its own size."""
+        return self.scale * self.stabilised(self.scale)[1]
 
-def estimate_noise(course: Course, solution: Solution, given: np.ndarray) -> Noise:
-    """σ² = RSS / (n − leverage) for each output whose entry of `given` [O] is NaN."""
-    counts = np.isfinite(course.values).sum(axis=(0, 1, 2))
-    is_given, scale = np.isfinite(given), course.output_scale
-    relative = solution.squares / scale**2
-    level = np.where(is_given, given, scale * max(np.sqrt(relative.sum() / counts.sum()), FLOOR))
-    for _ in range(3):  # the leverages depend on the levels, but only weakly
-        covariance = Covariance.of(solution.weighted(level)[:, :-1, :-1], len(solution.z)).by_series()
-        leverage = np.einsum("nij,noij->o", covariance, solution.gram[..., :-1, :-1]) / level**2
-        freedom = (counts - leverage).clip(0, counts)
-        borrowed = np.maximum(ENOUGH_FREEDOM - freedom, 0)
-        variance = (relative + borrowed * relative.sum() / max(freedom.sum(), 1)) / (freedom + borrowed)
-        level = np.where(is_given, given, scale * np.maximum(np.sqrt(variance), FLOOR))
-    likeliest = np.where(
-        is_given,
-        given,
-        np.maximum(level * np.sqrt((freedom + borrowed) / (counts + borrowed)), FLOOR * scale),
-    )
-    return Noise(level, likeliest, counts, freedom, is_given)
+    @property
+    def has_errors(self) -> np.ndarray:
+        """[O]"""
+        return np.asarray(np.isfinite(self.errors[0, 0, 0]))
+
+    @property
+    def known_level(self) -> np.ndarray:
+        """[O]: σ where it is given."""
+        return np.asarray(self.given * np.where(np.isinf(self.knee) | self.has_errors, 1, self.knee))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bfgrn.estimate.scales import ParameterSpace
-from bfgrn.solve.rk4 import march
+from bfgrn.solve.rk4 import rk4
 from bfgrn.systems.formula import Formula
 from bfgrn.systems.kernels import Array, namespace
 from bfgrn.systems.system import System
@@ -28,15 +28,17 @@ class Unknowns(NamedTuple):
 
 
 @dataclass
-class Cloud:
+class Particles:
     """The model of populations under Q conditions. `space` lays out the unknowns in the order of `Unknowns`."""
 
     system: System
     outputs: list[str]
-    times: list[float]  # the start, then each time that was measured
+    times: list[float]  # the start and each time that was measured
+    stops: list[float]  # where steps end: those times from the start on, and the turns of a signal in t
     inputs: Array  # [Q, I], doses last
     is_present: Array  # [Q, G], false for a gene that is knocked out
-    is_written: Array  # [G], true for a gene in the system's `initial`
+    is_written: Array  # [Q, G], true for a gene that follows the system's `start`
+    is_logged: bool  # whether outputs are measured as log(1 + amount)
     has_intrinsic_noise: bool
     gene_scale: Array  # [G]
     space: ParameterSpace
@@ -54,23 +56,25 @@ class Cloud:
     def start(self, unknowns: Unknowns, draws: Array) -> Array:
         """[B, Q, M, 1, G], from the standardised `draws` [M, G]."""
         xp = namespace(draws)
-        drawn = (unknowns.mean[:, None] + unknowns.spread[:, None] * draws)[
-            :, None, :, None
-        ] * self.is_present[:, None, None]
-        written = self.system.start(0.0, drawn, *self.arguments(unknowns)) * self.is_present[:, None, None]
-        return xp.where(self.is_written, written, drawn)
+        drawn = (unknowns.mean[:, None] + unknowns.spread[:, None] * draws)[:, None, :, None]
+        drawn = drawn * self.is_present[:, None, None]
+        written = self.system.start(0.0, drawn, *self.arguments(unknowns))
+        return xp.where(self.is_written[:, None, None], written, drawn)
 
     def states(self, unknowns: Unknowns, draws: Array, steps: list[int], kicks: Array) -> Array:
         """[T, B, Q, M, 1, G]. `kicks` [steps, M, G] are the normal draws of the intrinsic noise."""
         size = (unknowns.intrinsic_noise[:, None] * self.is_present)[:, :, None, None]
         push = (lambda step: size * kicks[step, :, None]) if self.has_intrinsic_noise else None
-        return march(
-            self.system, self.times, steps, self.start(unknowns, draws), *self.arguments(unknowns), push
+        states = rk4(
+            self.system, self.stops, steps, self.start(unknowns, draws), *self.arguments(unknowns), push
         )
+        places = np.searchsorted(self.stops, self.times).tolist()
+        return states if places == list(range(len(states))) else states[places]
 
     def seen(self, unknowns: Unknowns, states: Array) -> Array:
         """The noise-free outputs, [T, B, Q, M, O]."""
-        return self.observe(self.clock(states), states, *self.arguments(unknowns))[..., 0, :]
+        seen = self.observe(self.clock(states), states, *self.arguments(unknowns))[..., 0, :]
+        return namespace(seen).log1p(seen) if self.is_logged else seen
 
     def arguments(self, unknowns: Unknowns) -> tuple[Array, Array]:
         """The parameters and the inputs, shaped for states [B, Q, M, 1, G]."""

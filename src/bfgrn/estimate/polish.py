@@ -1,14 +1,13 @@
-"""Maximum likelihood against the solver's solution, by Gauss-Newton steps in a trust region."""
+"""Maximum likelihood against the solver's solution, by Levenberg-Marquardt steps in a trust region."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from bfgrn.estimate.information import Covariance, Solution, free_slots, linearise
-from bfgrn.estimate.noise import Noise, estimate_noise
-from bfgrn.estimate.problem import Course
-from bfgrn.solve.solver import SolverError
+from bfgrn.estimate.information import Covariance, NoiseLevels, gathered, sums_of_squares, weighted
+from bfgrn.estimate.problem import TOLERANCE, Evaluation, Problem
+from bfgrn.solve.ode import SolverError
 
 MOST_STEPS = 150
 WIDEST_STEP = 2.0  # in z, and in units of a gene's scale
@@ -17,82 +16,101 @@ SETTLED = 3e-3  # a gain in χ² this small is a move of a twentieth of a standa
 
 @dataclass
 class Estimate:
-    solution: Solution
-    noise: Noise
-    converged: bool
+    problem: Problem
+    evaluation: Evaluation
+    gram: np.ndarray
+    noise: NoiseLevels
+    converged: bool = False
+
+    @classmethod
+    def at(cls, problem: Problem, evaluation: Evaluation) -> "Estimate":
+        return cls(problem, evaluation, gram := problem.gram(evaluation), NoiseLevels.of(problem, gram))
+
+    @property
+    def z(self) -> np.ndarray:
+        return self.evaluation.z
+
+    @property
+    def deviances(self) -> np.ndarray:
+        """[O]: −2 log likelihood of the measured values."""
+        return np.asarray(self.noise.deviances(sums_of_squares(self.gram)) + self.problem.noise.stretch)
 
     @property
     def deviance(self) -> float:
-        return self.noise.deviance(self.solution.squares)
+        return float(self.deviances.sum())
 
     @cached_property
     def covariance(self) -> Covariance:
-        return Covariance.of(self.solution.weighted(self.noise.level)[:, :-1, :-1], len(self.solution.z))
+        return Covariance.of(weighted(self.gram, self.noise.level)[:, :-1, :-1], self.problem.places)
 
 
-def polish(
-    course: Course, z: np.ndarray, start: np.ndarray, given_noise: np.ndarray, steps: int = MOST_STEPS
-) -> Estimate:
-    """Improve the parameters `z` [P] and the free values of `start` [N, C, G]. With no steps, only score them."""
-    solution = linearise(course, z, _admissible(course, start))
-    noise = estimate_noise(course, solution, given_noise)
-    radius = WIDEST_STEP / 2
+def score(problem: Problem, z: np.ndarray, start: np.ndarray, tolerance: float = TOLERANCE) -> Estimate:
+    """At the parameters `z` [Q], with the free values of `start` [N, C, G]."""
+    return Estimate.at(problem, problem.evaluate(z, _admissible(problem, start), tolerance))
+
+
+def polish(estimate: Estimate, steps: int = MOST_STEPS, tolerance: float = TOLERANCE) -> Estimate:
+    problem, radius, damping = estimate.problem, WIDEST_STEP / 2, 0.0
     gains: list[float] = []
     for _ in range(steps):
-        step, promised = _step(course, solution, noise, radius)
+        step, promised, damping = _step(estimate, radius, damping)
         length = np.abs(step).max(initial=0)
         # Along a valley with no end the steps never shrink, but what they gain does.
         is_flat = len(gains) >= 3 and sum(gains[-3:]) < 3 * SETTLED
-        if is_flat or (promised < SETTLED and (length < radius / 4 or radius > 1e-2)):
-            return Estimate(solution, noise, converged=True)
-        if radius < 1e-9:
-            return Estimate(solution, noise, converged=_step(course, solution, noise, 0.1)[1] < 1)
+        is_settled = is_flat or (promised < SETTLED and (length < radius / 4 or radius > 1e-2))
+        if is_settled or radius < 1e-9:
+            estimate.converged = bool(is_settled or _step(estimate, 0.1)[1] < 1)
+            break
         try:
-            trial = linearise(course, *_moved(course, solution, step))
-            gain = noise.deviance(solution.squares) - noise.deviance(trial.squares)
+            gram = problem.gram(trial := problem.evaluate(*_moved(estimate, step), tolerance))
+            gain = np.sum(
+                (sums_of_squares(estimate.gram) - sums_of_squares(gram)) / estimate.noise.likeliest**2
+            )
         except SolverError:
             gain = -np.inf
         if gain > 0:
-            solution, noise = trial, estimate_noise(course, trial, given_noise)
+            estimate = Estimate(problem, trial, gram, NoiseLevels.of(problem, gram, estimate.noise))
             gains.append(gain)
         if gain < 0.25 * promised:
             radius = length / 3
         elif gain > 0.6 * promised:
             radius = min(max(radius, 3 * length), WIDEST_STEP)
-    return Estimate(solution, noise, converged=False)
+    return estimate
 
 
-def _step(course: Course, solution: Solution, noise: Noise, radius: float) -> tuple[np.ndarray, float]:
-    """The least damped step [N, D] within `radius`, and the fall in χ² that it promises."""
-    count = len(solution.z)
-    bordered = solution.weighted(noise.likeliest)
+def _step(estimate: Estimate, radius: float, last: float = 0.0) -> tuple[np.ndarray, float, float]:
+    """The least damped step [N, D] within `radius`, the fall in χ² that it promises, and its damping.
+
+    The search for that sets out from a little below the `last` one.
+    """
+    problem, z = estimate.problem, estimate.z
+    places, (cells, genes) = problem.places, problem.free_slots
+    bordered = weighted(estimate.gram, estimate.noise.likeliest)
     information, gradient = bordered[:, :-1, :-1], bordered[:, :-1, -1]
-    cells, genes = free_slots(course)
-    shared = gradient[:, :count].sum(axis=0)
-    at_bound = np.where(shared > 0, solution.z <= course.space.low, solution.z >= course.space.high)
+    by_parameter, by_start = np.hsplit(gradient, [places.shape[1]])
+    at_bound = np.where(gathered(places, by_parameter) > 0, z <= problem.space.low, z >= problem.space.high)
     at_zero = (
-        course.never_negative[genes] & (solution.start[:, cells, genes] <= 0) & (gradient[:, count:] > 0)
+        problem.never_negative[genes] & (estimate.evaluation.start[:, cells, genes] <= 0) & (by_start > 0)
     )
-    moves = ~np.hstack([np.tile(at_bound, (len(gradient), 1)), at_zero])
+    moves = ~np.hstack([at_bound[places], at_zero])
     information, gradient = information * moves[:, None] * moves[..., None], gradient * moves
 
     damping = 0.0
     while True:
-        step = -Covariance.of(information, count, damping).times(gradient)
+        step = -Covariance.of(information, places, damping).times(gradient)
         if (length := np.abs(step).max(initial=0)) <= radius or not np.isfinite(damping):
-            return step, float(
-                -2 * np.sum(gradient * step) - np.einsum("ni,nij,nj->", step, information, step)
-            )
-        damping = max(damping * np.clip(1.3 * length / radius, 2, 30), 1e-6)
+            promised = -2 * np.sum(gradient * step) - np.einsum("ni,nij,nj->", step, information, step)
+            return step, float(promised), damping
+        damping = max(damping * np.clip(1.3 * length / radius, 2, 30), last / 100, 1e-6)
 
 
-def _moved(course: Course, solution: Solution, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    count = len(solution.z)
-    cells, genes = free_slots(course)
-    start = solution.start.copy()
-    start[:, cells, genes] += step[:, count:] * course.gene_scale[genes]
-    return course.space.clip(solution.z + step[0, :count]), _admissible(course, start)
+def _moved(estimate: Estimate, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    problem, z, start = estimate.problem, estimate.z.copy(), estimate.evaluation.start.copy()
+    (cells, genes), count = problem.free_slots, problem.places.shape[1]
+    z[problem.places] = estimate.z[problem.places] + step[:, :count]
+    start[:, cells, genes] += step[:, count:] * problem.gene_scale[genes]
+    return problem.space.clip(z), _admissible(problem, start)
 
 
-def _admissible(course: Course, start: np.ndarray) -> np.ndarray:
-    return np.where(course.never_negative, np.maximum(start, 0), start)
+def _admissible(problem: Problem, start: np.ndarray) -> np.ndarray:
+    return np.where(problem.never_negative, np.maximum(start, 0), start)

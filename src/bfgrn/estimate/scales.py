@@ -7,7 +7,7 @@ import numpy as np
 import sympy
 from sympy import Expr, Symbol
 
-from bfgrn.systems.expressions import TIME, choose, neighbors, shifted
+from bfgrn.systems.expressions import TIME, choose, neighbors, shifted, step
 from bfgrn.systems.formula import Formula
 from bfgrn.systems.kernels import Array, namespace
 from bfgrn.systems.system import System
@@ -44,9 +44,14 @@ class ParameterSpace:
     def open_above(self) -> Array:
         return self.is_positive & (self.high == FARTHEST)
 
-    def first(self, count: int) -> "ParameterSpace":
-        """The space of the first `count` coordinates."""
-        return ParameterSpace(*(part[:count] for part in vars(self).values()))
+    def __getitem__(self, coordinates: np.ndarray | slice) -> "ParameterSpace":
+        return ParameterSpace(*(part[coordinates] for part in vars(self).values()))
+
+    @classmethod
+    def around(cls, values: np.ndarray, is_positive: np.ndarray) -> "ParameterSpace":
+        """An unbounded space whose centre is `values`, and in which z is a relative change."""
+        far, size = np.where(is_positive, FARTHEST, np.inf), np.where(values == 0, 1, values)
+        return cls(size, is_positive, -far, far, np.where(is_positive, 0, values / size), 0 * size)
 
     def clip(self, z: Array) -> Array:
         return z.clip(self.low, self.high)
@@ -83,6 +88,10 @@ def natural_scales(
         balance.wish(balance.of(gene), float(np.log(list(measured.values())).mean()), weight=1e-2)
     for gene, start in zip(arguments.genes, expressions(system.start), strict=True):
         balance.match(start, balance.of(gene), weight=3)
+    for jump in system.jumps:
+        balance.match(shifted(jump.trigger, origins), balance.of(shifted(jump.trigger, origins)))
+        for gene, value in zip(arguments.genes, jump.state, strict=True):
+            balance.match(value, balance.of(gene))
     for output, size in zip(
         expressions(system.outputs(list(measured), from_origins=True)), measured.values(), strict=True
     ):
@@ -154,6 +163,9 @@ class _Balance:
             return self._alike([part for part in parts[2:] if not (part.is_number and abs(part) < 1e-50)])
         if expression.func == neighbors:
             return self.of(parts[0])
+        if expression.func == step:  # its sides are alike, and of any size
+            self.of(parts[0])
+            return 0 * self.one
         self.match(parts[0], 0 * self.one)  # exp and log take numbers near one
         return 0 * self.one
 

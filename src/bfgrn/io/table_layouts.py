@@ -16,6 +16,7 @@ from bfgrn.messages import BfgrnError, listed, note, warn
 
 GENE_COLUMNS = ("gene", "gene name", "gene symbol", "marker", "feature", "variable")
 _VALUE_COLUMNS = ("value", "expression", "count", "counts", "measurement")
+_ERROR_COLUMNS = ("se", "sem", "standard error")
 
 
 def table_to_anndata(
@@ -151,7 +152,12 @@ def _warn_of_codes(genes: dict[str, np.ndarray]) -> None:
 def _from_long(table: Table, gene: int, value: int, roles: Roles) -> AnnData:
     table.settle_decimal([value])
     values = table.numbers(value, required=True)
-    others = [index for index, name in enumerate(table.names) if name and index not in (gene, value)]
+    error = first_column(_ERROR_COLUMNS, table.names)
+    others = [
+        index
+        for index, name in enumerate(table.names)
+        if name not in ("", error) and index not in (gene, value)
+    ]
     obs = table.annotations(others, _numeric_roles(roles))
     # A cell has one label and one split, so these cannot tell two of its rows apart.
     traits = (keys.GIVEN_LABEL, keys.GIVEN_SPLIT) if keys.CELL in roles else ()
@@ -185,4 +191,10 @@ def _from_long(table: Table, gene: int, value: int, roles: Roles) -> AnnData:
     matrix[rows, columns] = values
     note(f"Read as a long table, with one observation for each {listed(identity) or 'table'}.")
     obs = obs.drop(columns=varying).iloc[firsts].set_axis([str(row) for row in range(len(firsts))])
+    if error:
+        errors = np.full(matrix.shape, np.nan)
+        errors[rows, columns] = table.numbers(table.names.index(error), required=True)
+        names = [f"{name}_se" for name in genes]
+        obs = obs.join(pd.DataFrame(errors, obs.index, names).dropna(axis=1, how="all"))
+        roles |= {name: [name] for name in names if name in obs}
     return AnnData(matrix, obs=obs, var=pd.DataFrame(index=genes))

@@ -4,16 +4,15 @@ from abc import abstractmethod
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from bfgrn.estimate.scales import ParameterSpace
-from bfgrn.training.circuit import traced
-from bfgrn.training.task import Task
+from bfgrn.training.circuit import CircuitTask
 
 
-class AdamSteps(Task):
+class AdamSteps(CircuitTask):
     resumable = True
-    z: nn.Parameter  # [P]
+    z: Tensor  # [P], a Parameter
 
     @abstractmethod
     def weighted_losses(self, problem: Any) -> dict[str, tuple[float, Tensor]]:
@@ -23,8 +22,8 @@ class AdamSteps(Task):
     def space_of(self, problem: Any) -> ParameterSpace:
         """The space that `z` lives in."""
 
-    def traces(self, data: Any) -> dict[str, float]:
-        return traced(self, self.space_of(data.problem), self.z)
+    def best_z(self) -> Tensor:
+        return self.z
 
     def configure_optimizers(self) -> Any:
         rate = self.settings.model.learning_rate

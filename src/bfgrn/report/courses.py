@@ -2,68 +2,83 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bfgrn.report.style import GREY, MOST_PANELS, Look, colour, dots, gene_panels, some_of
+from bfgrn.report.style import GREY, MOST_PANELS, Look, colour, dots, gene_panels, name_axes, panels, some_of
+from bfgrn.report.units import value_scale
 
 if TYPE_CHECKING:
     from anndata import AnnData
     from matplotlib.figure import Figure
+    from pandas import DataFrame
 
     from bfgrn.data.tracks import Tracks
-    from bfgrn.estimate.problem import Course
 
 MOST_LINES = 8
 MOST_MARKERS = 100  # on one line
 
 
 def draw_courses(
-    course: Course,
-    tracks: Tracks,
-    parameters: np.ndarray,
-    times: np.ndarray,
-    solved: np.ndarray,
-    network: np.ndarray,
+    tracks: Tracks, names: list[str], measured: int, times: np.ndarray, curves: dict[str, np.ndarray]
 ) -> Figure:
-    """The data under the solver's and the network's states, [N, Q, C, G] at `times` [N, Q]."""
-    every = list(dict.fromkeys([*course.outputs, *course.system.genes]))
-    names, first = every[:MOST_PANELS], slice(MOST_LINES)
-    outputs = course.system.outputs(names)
-    curves = {
-        style: outputs(times[first, :, None], states[first], parameters, course.inputs[first, None])
-        for style, states in (("-", solved), (":", network))
-    }
-    followed = list(np.ndindex(len(times[first]), course.system.cells))[first]
-    legend: dict[str, Look] = {
-        "data": dots(GREY),
-        "solver": {"color": GREY},
-        "network": {"color": GREY, "linestyle": ":"},
+    """The data under `curves` [n, K, C, names] of the first series at `times` [n, K]. `measured` names lead."""
+    shown, cells = names[:MOST_PANELS], tracks.values.shape[2]
+    followed = list(np.ndindex(len(times), cells))[:MOST_LINES]
+    styles = dict(zip(curves, ("-", ":"), strict=False))
+    legend: dict[str, Look] = {"data": dots(GREY)} | {
+        name: {"color": GREY, "linestyle": style} for name, style in styles.items()
     }
     legend |= _key(
-        [
-            (*tracks.labels.iloc[series], *[f"cell {cell}"] * (course.system.cells > 1))
-            for series, cell in followed
-        ]
+        [(*tracks.labels.iloc[series], *[f"cell {cell}"] * (cells > 1)) for series, cell in followed]
     )
     figure, axes = gene_panels(
-        [name if name in course.outputs else f"{name} (not measured)" for name in names],
+        [name if index < measured else f"{name} (not measured)" for index, name in enumerate(shown)],
         legend,
-        _note(len(names), len(every), len(followed), len(times) * course.system.cells),
+        _note(len(shown), len(names), len(followed), len(tracks.times) * cells),
     )
-    for index, (name, axis) in enumerate(zip(names, axes, strict=True)):
+    for index, (name, axis) in enumerate(zip(shown, axes, strict=True)):
         for rank, (series, cell) in enumerate(followed):
-            for style, values in curves.items():
-                axis.plot(times[series], values[series, :, cell, index], style, color=colour(rank), lw=1.2)
+            for source, values in curves.items():
+                axis.plot(
+                    times[series], values[series, :, cell, index], styles[source], color=colour(rank), lw=1.2
+                )
             if name in tracks.columns:
-                measured = tracks.values[series, :, cell, tracks.columns.index(name)]
-                axis.plot(tracks.times[series], measured, **dots(colour(rank)))
+                axis.plot(
+                    tracks.times[series],
+                    tracks.values[series, :, cell, tracks.columns.index(name)],
+                    **dots(colour(rank)),
+                )
     return figure
 
 
-def draw_rows(adata: AnnData) -> Figure:
+def draw_doses(
+    doses: DataFrame, names: Sequence[str], solved: np.ndarray, measured: np.ndarray | None = None
+) -> Figure:
+    """Steady states [n, names] against the input among `doses` that takes the most values."""
+    name = doses.nunique().idxmax() if doses.size else "row"
+    levels, shown = doses[name].to_numpy() if doses.size else np.arange(len(solved)), names[:MOST_PANELS]
+    looks = {"solver": dots(colour(0), 7, "_") | {"markeredgewidth": 2}, "data": dots(GREY)}
+    figure, axes = panels(
+        len(shown), {} if measured is None else looks, some_of(len(shown), len(names), "genes")
+    )
+    for index, axis in enumerate(axes):
+        for values, look in zip((solved, measured), looks.values(), strict=True):
+            if values is not None:
+                axis.plot(levels, values[:, index], **look)
+        if levels.min() >= 0 and levels.max() > 30 * (least := levels[levels > 0].min(initial=np.inf)):
+            axis.set_xscale("symlog", linthresh=least, linscale=0.5)
+            axis.xaxis.set_major_formatter("{x:.3g}")
+        name_axes(axis, name, f"steady level ({value_scale()})", shown[index])
+    return figure
+
+
+def draw_rows(adata: AnnData, inputs: Sequence[str] = ()) -> Figure:
     """The genes with the most values against time, for rows with the columns `series`, `cell` and `time`."""
+    if np.isinf(adata.obs["time"]).all():
+        return draw_doses(adata.obs[list(inputs)], list(adata.var_names), np.asarray(adata.X))
     track = adata.obs.groupby(["series", "cell"], observed=True).ngroup().to_numpy()
     rows = np.flatnonzero(track < MOST_LINES)
     values, times = np.asarray(adata.X[rows]), adata.obs["time"].to_numpy()[rows]

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from bfgrn import keys
 from bfgrn.messages import listed
 from bfgrn.report.names import literal, text_width
-from bfgrn.report.result import Result
+from bfgrn.report.result import Result, Severity
 from bfgrn.report.style import GREY, Look, colour, dots, name_axes, panels, some_of
 
 MOST_SENTENCES = 12
@@ -29,33 +29,34 @@ def describe_parameters(
     missed: list[str],
 ) -> Result:
     """`table` and `reasons` come from `parameter_table`, and `own` holds the PINN's estimates if they were polished."""
-    verdict = []
+    result = Result(trusted=not reasons)
     if missed:
-        verdict.append(
+        result.doubt(
             f"The model does not fit the data: its solution misses {listed(missed)} systematically. "
             "The intervals assume a model that does not hold."
         )
     if not converged:
-        verdict.append(
+        result.doubt(
             "The fit did not converge, so the estimates may not be the best. Raise trainer.max_epochs, or add bounds."
         )
-    lead = "" if verdict else "The fit converged, and no systematic miss of the data was found. "
-    verdict.append(f"{lead}The data fixes {table['identified'].sum()} of {len(table)} parameters.")
+    lead = "" if result.verdict else "The fit converged, and no systematic miss of the data was found. "
+    result.say(
+        f"{lead}The data fixes {table['identified'].sum()} of {len(table)} parameters.", Severity.ANSWER
+    )
     spoken = _doubtful_first(table, MOST_SENTENCES)
     for index, row in zip(spoken, table.iloc[spoken].itertuples(), strict=True):
         if row.identified:
             # The interval of a parameter with an offset shows only in further digits.
             form = ".13g" if 0 < row.high - row.low < 1e-7 * abs(row.estimate) else ".5g"
             alone = "" if own is None else f"; PINN alone {own[index]:{form}}"
-            verdict.append(
+            result.say(
                 f"{row.name} = {row.estimate:{form}} (95% interval {row.low:{form}} to {row.high:{form}}{alone})."
             )
         else:
-            verdict.append(f"{row.name} is not identified: {reasons[row.name]}.")
+            result.say(f"{row.name} is not identified: {reasons[row.name]}.")
     if others := len(table) - len(spoken):
-        verdict.append(f"parameters.csv also has the other {others}.")
+        result.say(f"parameters.csv also has the other {others}.")
 
-    result = Result(verdict, trusted=converged and not missed and not reasons)
     result.metrics = {
         "converged": converged,
         "fits_data": not missed,
@@ -80,7 +81,7 @@ def _score(result: Result, truth: np.ndarray, own: np.ndarray | None) -> None:
     if own is not None:
         metrics["pinn_parameter_error"] = np.mean(np.abs(own / truth - 1))
         sentence += f" (PINN alone {metrics['pinn_parameter_error']:.2g})"
-    result.verdict.append(f"{sentence}.")
+    result.say(f"{sentence}.")
 
 
 def _doubtful_first(table: pd.DataFrame, most: int) -> np.ndarray:

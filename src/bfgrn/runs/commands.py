@@ -5,6 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from pathlib import Path
 
+from bfgrn.data.roles import as_list
 from bfgrn.messages import BfgrnError, log
 from bfgrn.report.result import Result
 from bfgrn.report.units import Units
@@ -15,7 +16,7 @@ from bfgrn.runs.preparing import prepare
 from bfgrn.runs.running import running
 from bfgrn.runs.tracking import require_login, tracking
 from bfgrn.settings import Settings
-from bfgrn.training.saved import blaming_edits, task_class
+from bfgrn.training.saved import Model, blaming_edits, task_class
 
 
 def simulate(settings: Settings) -> Result:
@@ -31,17 +32,19 @@ def train(settings: Settings, source: Source | None = None) -> Fit:
     from bfgrn.runs.training import follow, train_and_evaluate
 
     source = choose_source(settings, source)
-    team = World.of(settings, task_class(settings).mini_batch)
-    if team.rank:  # started by torchrun or srun; only rank 0 has a result
-        follow(settings, source, team)
+    world = World.of(settings, task_class(settings).mini_batch)
+    if world.rank:  # started by torchrun or srun; only rank 0 has a result
+        follow(settings, source, world)
         raise SystemExit(0)
     try:
-        with team, running("train", settings, source) as run:
+        with world, running("train", settings, source) as run:
             work = run.folder.work if run.folder else None
             with tracking(settings, work) as tracker:
-                module, result = train_and_evaluate(settings, source, team, tracker, work)
+                module, result = train_and_evaluate(settings, source, world, tracker, work)
                 result.in_units(Units.of_model(module.blueprint))
-                fit = Fit(**vars(result), module=module, provenance=run.provenance, epochs=tracker.history)
+                fit = Fit(
+                    **vars(result), model=Model.of(module), provenance=run.provenance, epochs=tracker.history
+                )
                 fit.findings = run.findings
                 tracker.conclude(fit)
             return run.finish(fit, fit.files)
@@ -53,7 +56,10 @@ def train(settings: Settings, source: Source | None = None) -> Fit:
 def check(settings: Settings, source: Source | None = None) -> Result:
     settings.out = None
     require_login(settings.logger)
+    from bfgrn.runs.distributed import World
+
     source = choose_source(settings, source)
+    World.of(settings, task_class(settings).mini_batch)
     with running("check", settings) as run:
         prepare(settings, source)
         return run.finish(Result([f"The input is ready for task={settings.task.name}. Nothing was trained."]))
@@ -64,7 +70,7 @@ def predict(settings: Settings) -> Result:
 
 
 def analyze(settings: Settings, fit: Fit | None = None) -> Result:
-    from bfgrn.solve.circuit import Circuit
+    from bfgrn.analysis.simulation import with_random_starts
     from bfgrn.systems.files import load_system
 
     if (settings.system is None) == (settings.run is None and fit is None):
@@ -72,16 +78,21 @@ def analyze(settings: Settings, fit: Fit | None = None) -> Result:
     study = import_module(f"bfgrn.analysis.{settings.analysis.name}").analyze
     with running("analyze", settings, model=fit.identity(settings) if fit else None) as run:
         if settings.system:
-            circuit = Circuit.simulated(load_system(settings), settings.simulation, settings.seed)
-            return run.finish(study(circuit, settings).in_units(Units.of_system(circuit.system)))
+            circuit = with_random_starts(load_system(settings), settings)
+            result = study(circuit, settings).in_units(Units.of_system(circuit.system))
+            if circuit.system.conditions:
+                result.say(
+                    f"This holds for {circuit.condition()}. simulation.conditions=NAME picks another condition."
+                )
+            return run.finish(result)
         fit = fit or Fit.load(str(settings.run))
-        with blaming_edits(fit.module):
-            fitted = fit.module.fitted_circuit()
-            baseline = fitted.at_baseline()
-        circuit = baseline.in_tissue(settings.tissue, settings.seed).changed_by(settings)
+        with blaming_edits(fit.model):
+            fitted = fit.model.fitted_system()
+            baseline = fitted.at_baseline(as_list(settings.simulation.conditions))
+        circuit = baseline.in_tissue(settings.tissue, settings.seed).changed_by(settings).pinned()
         result = study(circuit, settings)
         if condition := circuit.condition():
-            result.verdict.append(
+            result.say(
                 f"This holds for {condition}, from {len(baseline.start):,} of the {len(fitted.start):,} "
                 "fitted starts. simulation.inputs.NAME=VALUE changes an input."
             )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -15,14 +16,14 @@ from bfgrn.data.names import find_column
 from bfgrn.data.times import check_unit, time_unit
 from bfgrn.io.reading import read_data
 from bfgrn.messages import BfgrnError, log
-from bfgrn.report.result import Result
+from bfgrn.report.result import Result, Severity
 from bfgrn.report.units import Units
 from bfgrn.runs.folder import HISTORY, own_folder, settle
 from bfgrn.runs.inputs import Source, choose_source
 from bfgrn.runs.provenance import Provenance
 from bfgrn.runs.running import result_of, running
-from bfgrn.settings import Settings, override, resolve
-from bfgrn.training.saved import blaming_edits, load_model, model_files
+from bfgrn.settings import Settings, override, resolve, task_spec
+from bfgrn.training.saved import Model, blaming_edits, load_model, model_files
 
 if TYPE_CHECKING:
     from bfgrn.training.task import Task
@@ -35,15 +36,20 @@ TRAINING_ONLY = dict.fromkeys(["path", "example", "genes", "split_key", "holdout
 class Fit(Result):
     """The result of training, with the model. A loaded one has its verdict, metrics and small tables."""
 
-    module: Task
+    model: Model
     provenance: Provenance
     epochs: list[dict[str, float]] | None = None  # the rows of history.csv; None for a loaded fit
 
     @classmethod
     def load(cls, path: str | os.PathLike) -> Fit:
         settle(path)
-        module, result = load_model(path)
-        return cls(**vars(result), module=module, provenance=Provenance("train", module.settings))
+        model, result = load_model(path)
+        return cls(**vars(result), model=model, provenance=Provenance("train", model.settings))
+
+    @property
+    def module(self) -> Task:
+        """The LightningModule."""
+        return self.model.module
 
     def predict(self, source: Source | None = None, /, *, full_result: bool = False, **settings: Any) -> Any:
         """Apply the model to new data, read as the training data was, or to `times=[...]`.
@@ -83,39 +89,51 @@ class Fit(Result):
 
     def apply(self, settings: Settings, source: Source | None = None) -> Result:
         """The `predict` command: its whole result, written to `settings.out` if that is given."""
-        import torch
-
-        from bfgrn.runs.distributed import accelerator_of
-
-        trained = self.module.settings
+        trained = self.model.settings
         settings.task, settings.model = trained.task, trained.model
         settings.data = override(trained.data, TRAINING_ONLY | settings.given_data)
         source = choose_source(settings, source)
         if source is None and settings.times is None:
             raise BfgrnError("There is nothing to predict for. Give data.path=FILE or times=[...].")
-        with (
-            running("predict", settings, source, self.identity(settings)) as run,
-            torch.random.fork_rng([]),
-            blaming_edits(self.module),
-        ):
+        with running("predict", settings, source, self.identity(settings)) as run, blaming_edits(self.model):
+            check_unit(settings.times or [], self.model.blueprint["time_unit"])
+            apply = self._solve if task_spec(trained.task.name).fits_equations else self._run_network
+            return run.finish(self.qualify(apply(settings, source)))
+
+    def _solve(self, settings: Settings, source: Source | None) -> Result:
+        from bfgrn.analysis.predict import predict
+        from bfgrn.estimate.experiments import key_columns
+
+        fitted = self.model.fitted_system()
+        return predict(fitted, self._read_query(source, settings, key_columns(fitted.system)), settings)
+
+    def _run_network(self, settings: Settings, source: Source | None) -> Result:
+        import torch
+
+        from bfgrn.runs.distributed import accelerator_of
+
+        with torch.random.fork_rng([]):
             torch.manual_seed(settings.seed)
-            adata = None if source is None else self._read_query(source, settings)
-            check_unit(settings.times or [], self.module.blueprint["time_unit"])
+            adata = self._read_query(source, settings, may_stream=self.module.mini_batch)
             with self.module.scoring_on(accelerator_of(settings.trainer)):
-                return run.finish(self.qualify(self.module.apply_to(adata, settings)))
+                return self.module.apply_to(adata, settings)
 
     def qualify(self, result: Result) -> Result:
         """What was derived from this fit takes on its units, and its doubts."""
         if not self.trusted:
-            result.verdict.insert(0, f"This rests on a fit that is not to be relied on: {self.verdict[0]}")
-            result.trusted = False
-        return result.in_units(Units.of_model(self.module.blueprint))
+            result.doubt(
+                f"This rests on a fit that is not to be relied on: {self.verdict[0]}", Severity.FAILURE
+            )
+        return result.in_units(Units.of_model(self.model.blueprint))
 
-    def _read_query(self, source: Source, settings: Settings) -> AnnData:
-        task, roles = self.module, settings.data
-        columns = task.extra_columns(settings, task.blueprint)
-        adata = read_data(source, roles, extra_columns=columns, query=True, may_stream=task.mini_batch)
+    def _read_query(
+        self, source: Source | None, settings: Settings, columns: Sequence[str] = (), may_stream: bool = False
+    ) -> AnnData | None:
+        if source is None:
+            return None
+        roles = settings.data
+        adata = read_data(source, roles, extra_columns=columns, query=True, may_stream=may_stream)
         if time_unit(adata, roles):
             labels = adata.obs[find_column(roles.time_column, adata.obs.columns)].unique()
-            check_unit(labels, task.blueprint["time_unit"])
+            check_unit(labels, self.model.blueprint["time_unit"])
         return adata

@@ -1,18 +1,18 @@
 """The jobs of a sweep as one table."""
 
 import json
+import pkgutil
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from bfgrn.messages import BfgrnError, listed
-from bfgrn.report.result import Result
+from bfgrn.report.result import Result, Severity
 from bfgrn.report.sweeps import describe_sweep
 from bfgrn.runs.folder import settle
 from bfgrn.runs.status import STATUS, finished_run, read_status
-from bfgrn.settings import resolve
-from bfgrn.training.saved import task_class
+from bfgrn.settings import task_spec
 
 
 def collect_jobs(sweep: Path) -> Result:
@@ -40,13 +40,13 @@ def collect_jobs(sweep: Path) -> Result:
     )
 
     tasks = settings.get("task.name", pd.Series()).dropna().unique()
-    task = task_class(resolve({"task": tasks[0]})) if len(tasks) == 1 else None
+    task = task_spec(tasks[0]) if len(tasks) == 1 else None
     headlines = [name for name in (task.headline_metrics if task else ()) if name in metrics] or list(
         metrics
     )[:3]
     result = describe_sweep(finished, swept, headlines)
-    if task and len(finished):
-        own = task.summarise_sweep(finished)
+    if task and task.summary and len(finished):
+        own = pkgutil.resolve_name(task.summary)(finished, task)
         result = Result(
             own.verdict + result.verdict,
             own.trusted,
@@ -55,17 +55,15 @@ def collect_jobs(sweep: Path) -> Result:
             own.figures | result.figures,
         )
 
-    result.verdict.append(f"{len(finished)} of {len(jobs)} jobs finished.")
+    result.say(f"{len(finished)} of {len(jobs)} jobs finished.")
     if errors := {
         folder.name: s.get("error", "it is running, or was killed")
         for folder, s in statuses.items()
         if s["status"] != "finished"
     }:
         jobs["error"] = jobs["folder"].map(errors)
-        result.verdict.insert(
-            0, f"{len(errors)} jobs did not finish: {listed((f'{k} ({v})' for k, v in errors.items()), 3)}"
-        )
-        result.trusted = False
+        causes = listed((f"{job} ({error})" for job, error in errors.items()), 3)
+        result.doubt(f"{len(errors)} jobs did not finish: {causes}", Severity.FAILURE)
     result.metrics |= {"jobs": len(jobs), "finished": len(finished)}
     result.tables["jobs.csv"] = jobs
     return result

@@ -52,3 +52,7 @@ class TaskSpec:
     task: TaskSettings
     models: list[ModelSettings]  # the first is the default
     module: str  # "package.module:Class" of the Task; only ever read from here, never from a file
+    headline_metrics: tuple[str, ...]  # those that `collect` summarises and draws
+    higher_is_better: bool = False  # of the first, by which priors are compared
+    summary: str | None = None  # "package.module:function" of what the task adds to `collect`
+    fits_equations: bool = False  # then `predict` and `analyze` use a `FittedSystem`, and no torch

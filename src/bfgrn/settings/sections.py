@@ -17,6 +17,7 @@ def _spelt_out(size: Any) -> Any:
     return float(size) if isinstance(size, str) and re.fullmatch(r"[\d.]+[eE]\+?\d+", size) else size
 
 
+Steady = Annotated[Literal["inf"], BeforeValidator(str)]  # as text, which JSON can hold
 TissueSize = Annotated[int, Ge(1), Le(MOST_CELLS), BeforeValidator(_spelt_out)]
 
 
@@ -81,17 +82,19 @@ class SimulationSettings(Section):
     series: Count = 1
     end: Positive = 50.0
     points: Annotated[int, Ge(2), Le(MOST)] = 25
-    times: list[float] | None = None
+    times: list[float | Steady] | None = None
     end_points_only: bool = False
     initial_range: tuple[float, float] = (0.0, 1.0)
     initial_normal: tuple[float, NonNegative] | None = None  # a mean and a spread, in place of the range
     snapshot_cells: Count | None = None  # fresh cells at each time, in place of tracked ones
     intrinsic_noise: NonNegative = 0.0
     noise: NonNegative = 0.0
+    relative_noise: NonNegative = 0.0  # the standard deviation of the logarithm
     clip: bool = False
     genes: list[str] | None = None
     exact_start: bool | None = None  # true for tracked cells, false for snapshots
-    inputs: dict[str, float | list[float]] = field(default_factory=dict)
+    inputs: dict[str, float | list[float] | dict[float, float]] = field(default_factory=dict)
+    conditions: list[str] | str | None = None  # of the system file; by default all
     knockout: list[str] = field(default_factory=list)
 
 

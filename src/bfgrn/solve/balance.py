@@ -7,7 +7,7 @@ import sympy
 
 from bfgrn.messages import BfgrnError, listed
 from bfgrn.systems.conservation import echelon, fixed_rates, totals_of
-from bfgrn.systems.expressions import TIME, number
+from bfgrn.systems.expressions import number
 from bfgrn.systems.system import System
 from bfgrn.systems.tissue import Tissue
 
@@ -34,7 +34,7 @@ class Balance:
         self.system, self.inputs, self.span = system, inputs, span
         self.shape, self.size = starts.shape[1:], starts[0].size
         self.scale, self.averaging = np.tile(scale, system.cells), (system.tissue or Tissue()).averaging
-        if depends_on_time(system):
+        if system.is_forced:
             raise BfgrnError(
                 "The equations depend on t, so the system has no steady states. Write a constant in its place."
             )
@@ -149,10 +149,6 @@ class Balance:
             rates = self.system.rates(np.array(0.0), states, self._parameters(values), self.inputs)
         is_falling = np.einsum("gscg->scg", rates) < -SMALLEST
         return not is_falling.any() and not (self._start * self.is_conserved < 0).any()
-
-
-def depends_on_time(system: System) -> bool:
-    return any(rate.has(TIME) for rate in system.rates.expressions)
 
 
 def applied(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:

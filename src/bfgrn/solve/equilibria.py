@@ -7,7 +7,6 @@ import numpy as np
 from bfgrn.data.memory import require_memory
 from bfgrn.messages import BfgrnError
 from bfgrn.solve.balance import LARGEST, SMALLEST, Balance, applied
-from bfgrn.solve.balance import depends_on_time as depends_on_time
 from bfgrn.solve.enclosure import CHUNK, Enclosure, corners, is_bounded
 
 MOST_ROUNDS = 12

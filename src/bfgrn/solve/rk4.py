@@ -9,8 +9,6 @@ from typing import Protocol
 
 import numpy as np
 
-from bfgrn.data.matrices import is_far
-from bfgrn.solve.solver import SolverError, solve
 from bfgrn.systems.kernels import Array, namespace
 from bfgrn.systems.system import System
 
@@ -25,7 +23,7 @@ class Flow(Protocol):
     def rates(self) -> Callable[..., Array]: ...
 
 
-def march(
+def rk4(
     system: Flow,
     times: Sequence[float],
     steps: Sequence[int],
@@ -46,13 +44,14 @@ def march(
         h = (end - begin) / max(count, 1)
         for step in range(count if h else 0):
             now = origin + (begin + step * h)
+            hair = 1e-7 * h  # an input may switch at either end of the step
             half_push = kicks(done + step) * (h**0.5 / 2) if kicks else None
             middle = state if half_push is None else state + half_push
             last = state if half_push is None else middle + half_push
-            k1 = rates(now, state, parameters, inputs)
+            k1 = rates(now + hair, state, parameters, inputs)
             k2 = rates(now + h / 2, middle + h / 2 * k1, parameters, inputs)
             k3 = rates(now + h / 2, middle + h / 2 * k2, parameters, inputs)
-            k4 = rates(now + h, last + h * k3, parameters, inputs)
+            k4 = rates(now + h - hair, last + h * k3, parameters, inputs)
             state = last + h / 6 * (k1 + k4 + 2 * (k2 + k3))
         states.append(state)
         done += count
@@ -77,39 +76,3 @@ def step_counts(times: Sequence[float], rate: float) -> list[int]:
         np.nan_to_num(rate / STEP_RATE), 16 / (gaps.sum() or 1), MOST_STEPS / (gaps.sum() or 1)
     )
     return np.ceil(gaps * per_time).astype(int).tolist()
-
-
-def march_noisily(
-    system: System,
-    times: np.ndarray,
-    start: np.ndarray,
-    parameters: np.ndarray,
-    inputs: np.ndarray,
-    intrinsic_noise: np.ndarray | float,
-    random: np.random.Generator,
-) -> np.ndarray:
-    """As `solver.solve`, [N, T, C, G], with intrinsic noise. Steps are sized from a few noise-free courses."""
-    grid, few = np.linspace(times[0], times[-1], 50), slice(None, None, -(-len(start) // 32))
-    own = parameters[few] if parameters.ndim > 1 else parameters[None, None]
-    size, wander = np.abs(start).max(axis=(0, 1)), intrinsic_noise * np.sqrt(np.ptp(times)) + 1e-30
-    width = np.ptp(start, axis=(0, 1))
-    scale = np.where(is_far(size, width + wander), width, size) + wander
-    calm = solve(system, grid, start[few], own, inputs[few], scale, tolerance=1e-4)
-    rate = fastest_rate(system, grid[:, None], calm, own[:, None], inputs[few, None])
-    spread = intrinsic_noise * ~system.knocked_out(inputs)
-    steps = [3 * count for count in step_counts(times.tolist(), rate)]
-    with np.errstate(all="ignore"):
-        states = march(
-            system,
-            times.tolist(),
-            steps,
-            start,
-            parameters,
-            inputs,
-            lambda _: spread * random.normal(size=start.shape),
-        )
-    if not np.isfinite(states).all():
-        raise SolverError(
-            "With intrinsic noise the solution blows up, or the system is too stiff. Lower the noise or the rates."
-        )
-    return np.moveaxis(states, 0, 1)

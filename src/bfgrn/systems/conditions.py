@@ -1,18 +1,23 @@
 """What is done to each series: when it starts, and its inputs and doses through time."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
+
+from bfgrn.systems.kernels import Array, namespace
+
+Level = float | Mapping[float, float]  # throughout, or from each of some times on and 0 before the first
 
 
 @dataclass
 class Conditions:
     """For N series of C cells. The I inputs are the system's own, and then a dose for each gene in `dosed`."""
 
-    since: np.ndarray  # [N, K]: the start of the series, then each time at which an input changes; inf pads
-    inputs: np.ndarray  # [N, K, C, I], from each of those times on
-    before: np.ndarray  # [N, C, I], until the start
-    is_settled: np.ndarray  # [N], whether the series starts from its steady state under `before`
+    since: Array  # [N, K]: the start of the series, then each time at which an input changes; inf pads
+    inputs: Array  # [N, K, C, I], from each of those times on
+    before: Array  # [N, C, I], until the start
+    is_settled: Array  # [N], whether the series starts from its steady state under `before`
 
     @classmethod
     def constant(cls, inputs: np.ndarray, origin: np.ndarray | float = 0.0) -> "Conditions":
@@ -25,3 +30,62 @@ class Conditions:
 
     def __getitem__(self, series: np.ndarray | slice) -> "Conditions":
         return Conditions(*(part[series] for part in vars(self).values()))
+
+    @property
+    def origin(self) -> Array:
+        """[N]"""
+        return self.since[:, 0]
+
+    @property
+    def initial_inputs(self) -> Array:
+        """[N, C, I]: those that the system's `initial` values are worked out with."""
+        return namespace(self.since).where(self.is_settled[:, None, None], self.before, self.inputs[:, 0])
+
+    def at(self, times: Array) -> Array:
+        """The inputs [N, ..., C, I] at `times` [N, ...]."""
+        piece = (times.reshape(len(self), -1, 1) >= self.since[:, None]).sum(-1)
+        levels = namespace(self.since).concatenate([self.before[:, None], self.inputs], 1)
+        return levels[np.arange(len(self))[:, None], piece].reshape(*times.shape, *self.before.shape[1:])
+
+    def keys(self, columns: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """A row for each series, which is the same where the series are treated alike in the inputs `columns`."""
+        parts = self.since, self.inputs[..., columns], self.before[..., columns], self.is_settled
+        return np.hstack([part.reshape(len(self), -1) for part in parts])
+
+    def with_course(
+        self, index: int, times: np.ndarray, levels: np.ndarray, series: np.ndarray | bool = True
+    ) -> "Conditions":
+        """In `series` [N], input `index` is `levels` [N, K + 1, C]: first before `times` [N, K], then from each on."""
+        chosen = np.broadcast_to(series, len(self))[:, None]
+        origin, rows = self.since[:, :1], np.arange(len(self))[:, None]
+        since = np.sort(np.hstack([self.since, np.maximum(times, origin)]), axis=1)
+        inputs, before = self.at(since), self.before.copy()
+        own = levels[rows, (since[..., None] >= times[:, None]).sum(-1)]
+        inputs[..., index] = np.where(chosen[..., None], own, inputs[..., index])
+        earlier = levels[rows, (origin > times).sum(-1, keepdims=True)][:, 0]
+        before[..., index] = np.where(chosen & ~self.is_settled[:, None], earlier, before[..., index])
+
+        is_change = np.c_[np.ones(len(self), bool), (np.diff(inputs, axis=1) != 0).any(axis=(2, 3))]
+        order = np.argsort(~is_change, axis=1, kind="stable")[:, : is_change.sum(axis=1).max()]
+        is_kept = is_change[rows, order]
+        order = np.where(is_kept, order, -1)
+        return Conditions(
+            np.where(is_kept, since[rows, order], np.inf), inputs[rows, order], before, self.is_settled
+        )
+
+    def with_level(self, index: int, level: Level, series: np.ndarray | bool = True) -> "Conditions":
+        """In `series` [N], input `index` is `level`. A steady start stays as it is."""
+        times = sorted(level) if isinstance(level, Mapping) else []
+        levels = [0.0, *(level[time] for time in times)] if isinstance(level, Mapping) else [level]
+        shape = (len(self), len(levels), self.before.shape[1])
+        grid = np.tile(np.array(times, float), (len(self), 1))
+        return self.with_course(index, grid, np.broadcast_to(np.array(levels)[:, None], shape), series)
+
+    def with_columns(self, added: int, factors: np.ndarray) -> "Conditions":
+        """With `added` more doses of 1, and then all inputs multiplied by `factors` [N, I] or [I]."""
+
+        def widened(levels: np.ndarray) -> np.ndarray:
+            wide = np.concatenate([levels, np.ones((*levels.shape[:-1], added))], axis=-1)
+            return wide * factors.reshape(-1, *[1] * (wide.ndim - 2), wide.shape[-1])
+
+        return replace(self, inputs=widened(self.inputs), before=widened(self.before))

@@ -2,16 +2,17 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import AllowInfNan, BeforeValidator
+from pydantic import AllowInfNan, BeforeValidator, StrictBool
 
 from bfgrn.messages import BfgrnError, suggest
 from bfgrn.settings import Settings, TissueSettings, changed, override
 from bfgrn.settings.base import Section
-from bfgrn.systems.system import System
+from bfgrn.systems.system import STEADY_START, System
 from bfgrn.systems.tissue import build_tissue
 from bfgrn.systems.wiring import is_edge_list, wired_system
 
@@ -22,6 +23,29 @@ Bound = Annotated[float, AllowInfNan(), BeforeValidator(lambda text: str(text).r
 Names = Annotated[
     tuple[str, ...], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)
 ]
+
+NoiseKind = Literal["auto", "normal", "lognormal", "both"]
+# Only these two words, since `on` and `off` may name conditions.
+SteadyStart = Annotated[
+    StrictBool | str | dict[str, float],
+    BeforeValidator(lambda start: {"true": True, "false": False}.get(str(start).casefold(), start)),
+]
+
+
+@dataclass(kw_only=True)
+class _Event(Section):
+    at: Annotated[
+        tuple[str, ...], BeforeValidator(lambda at: at if isinstance(at, list | tuple) else [at])
+    ] = ()
+    when: str = ""
+    add: dict[str, str] = field(default_factory=dict)
+    set: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(kw_only=True)
+class _Condition(Section):
+    inputs: dict[str, float | dict[float, float]] = field(default_factory=dict)
+    steady_start: SteadyStart | None = None
 
 
 @dataclass(kw_only=True)
@@ -35,6 +59,18 @@ class _Entries(Section):
     fates: Names = ()
     observables: dict[str, str] = field(default_factory=dict)
     initial: dict[str, str] = field(default_factory=dict)
+    events: Annotated[list[dict], BeforeValidator(lambda one: [one] if isinstance(one, dict) else one)] = (
+        field(default_factory=list)
+    )
+    conditions: dict[str, dict[str, Any]] = field(default_factory=dict)
+    steady_start: SteadyStart = False
+    varies_by: dict[str, str] = field(default_factory=dict)
+    noise: NoiseKind | dict[str, NoiseKind] | None = None
+    shared_noise: Annotated[
+        tuple[tuple[str, ...], ...],
+        BeforeValidator(lambda names: [names] if names and isinstance(names[0], str) else names),
+    ] = ()
+    synthesis: dict[str, str] = field(default_factory=dict)
     transform: Literal["none", "log1p", "lognorm"] | None = None
     time_unit: str | None = None
 
@@ -79,7 +115,9 @@ def adjust(system: System, values: dict[str, float]) -> System:
     for name in values:
         if name not in known:
             raise BfgrnError(f"parameters.{name}: the system has no such parameter. {suggest(name, known)}")
-    return system.replace(parameters=system.parameters | values) if values else system
+    if not values:
+        return system
+    return system.replace(parameters=system.other_values(list(values)) | values)
 
 
 def read_system(name: str, tissue: TissueSettings | None = None) -> System:
@@ -93,7 +131,7 @@ def read_system(name: str, tissue: TissueSettings | None = None) -> System:
     try:
         if path.stat().st_size > LARGEST_FILE:
             raise BfgrnError(f"it is larger than {LARGEST_FILE} bytes. Is it a data file?")
-        return system_from(yaml.load(path.read_bytes(), _TextLoader), path.parent, tissue)
+        return system_from(_parsed(path.read_bytes()), path.parent, tissue)
     except (BfgrnError, yaml.YAMLError, RecursionError) as error:
         raise BfgrnError(f"Cannot use the system file {name}: {' '.join(str(error).split())}") from None
 
@@ -103,9 +141,7 @@ def tissue_file(name: str) -> Path | None:
     path = Path(name).expanduser()
     with suppress(BfgrnError, OSError, yaml.YAMLError, RecursionError, LookupError, TypeError):
         if path.stat().st_size <= LARGEST_FILE and not is_edge_list(path):
-            return (
-                path.parent / Path(yaml.load(path.read_bytes(), _TextLoader)["tissue"]["edges"]).expanduser()
-            )
+            return path.parent / Path(_parsed(path.read_bytes())["tissue"]["edges"]).expanduser()
     return None
 
 
@@ -120,7 +156,37 @@ def system_from(content: Any, folder: Path = Path(), tissue: TissueSettings | No
     if tissue and changed(tissue):
         layout, folder = _overridden(layout, tissue), Path() if tissue.edges else folder
     built: dict[str, Any] = {"tissue": build_tissue(layout, folder) if changed(layout) else None}
+    built["events"] = tuple(map(_event, entries.events))
+    built["conditions"] = {name: _condition(name, entry) for name, entry in entries.conditions.items()}
     return System(**vars(entries) | built)
+
+
+def _event(entry: dict[str, Any]) -> dict[str, Any]:
+    event = override(_Event(), entry, "events.")
+    if bool(event.at) == bool(event.when) or not (event.add or event.set):
+        raise BfgrnError(
+            "An event has `at` or `when`, and `add` or `set`, as in `{at: 2, add: {drug: 10}}` or "
+            "`{when: x > 5, set: {x: x / 2}}`."
+        )
+    return changed(event)
+
+
+def _condition(name: str, entry: dict[str, Any]) -> dict[str, Any]:
+    levels = {key: level for key, level in entry.items() if key != STEADY_START}
+    try:
+        checked = override(_Condition(), {"inputs": levels, STEADY_START: entry.get(STEADY_START)})
+    except BfgrnError:
+        raise BfgrnError(
+            f"In the condition {name}, each input is a number, or levels by time as in `{{2: 100, 6: 0}}`, "
+            "with no units."
+        ) from None
+    return checked.inputs | ({} if checked.steady_start is None else {STEADY_START: checked.steady_start})
+
+
+@lru_cache(maxsize=4)
+def _parsed(text: bytes) -> Any:
+    """Cached, since one command needs the file for its inputs, its columns and its equations."""
+    return yaml.load(text, _TextLoader)
 
 
 def _overridden(written: TissueSettings, given: TissueSettings) -> TissueSettings:

@@ -20,11 +20,10 @@ OFFSET = 50.0  # spreads from zero; from about here, sizes that include the offs
 def with_origins(system: System, measured: Mapping[str, np.ndarray], times: np.ndarray) -> System:
     """`system` with an origin for each column of `measured` that is far from zero, if its equations say so too.
 
-    They do by subtracting a number of that size, or a parameter to infer. A knocked-out gene needs its zero.
+    They do by subtracting a number of that size, or a parameter to infer.
     """
     if system.origins:
-        kept = {name: origin for name, origin in system.origins.items() if name not in system.dosed}
-        return system.replace(origins=kept)
+        return system
     columns = {name: values[np.isfinite(values)] for name, values in measured.items()}
     far = {name: values for name, values in columns.items() if _is_offset(values)}
     origins = {TIME.name: zero} if (zero := clock_zero(times)) else {}
@@ -35,7 +34,7 @@ def with_origins(system: System, measured: Mapping[str, np.ndarray], times: np.n
     )
     expressions = [*system.rates.expressions, *system.start.expressions, *observables.values()]
     sums, unknowns = list(map(_terms, _additions(expressions))), set(system.infer)
-    for gene in (gene for gene in system.genes if gene not in system.dosed):
+    for gene in system.genes:
         # An unmeasured gene may have the offset of any measured column.
         like = [far[gene]] if gene in far else [] if len(columns.get(gene, ())) else far.values()
         roots = [-constant / factors[gene] for constant, factors in sums if gene in factors]

@@ -2,21 +2,23 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import sympy
 from sympy import Expr, Symbol
 
 from bfgrn.data.genes import match_one_to_one
 from bfgrn.messages import BfgrnError, listed, suggest
 from bfgrn.systems.events import Jump, jumps_of
-from bfgrn.systems.expressions import TIME, choose, number, parse, shifted
+from bfgrn.systems.expressions import TIME, choose, number, parse, shifted, step
 from bfgrn.systems.formula import Arguments, Formula
+from bfgrn.systems.synthesis import Synthesis, find_synthesis
 from bfgrn.systems.tissue import Tissue
+
+STEADY_START = "steady_start"
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,18 @@ class System:
     observables: dict[str, str] = field(default_factory=dict)
     initial: dict[str, str] = field(default_factory=dict)
     events: tuple[dict[str, Any], ...] = ()  # each has `at` or `when`, and `add` or `set`
+    conditions: dict[str, dict[str, Any]] = field(default_factory=dict)  # a level for some inputs, by name
+    steady_start: bool | str | dict[str, float] = False  # the condition, or the inputs, of the steady state
+    varies_by: dict[str, str] = field(default_factory=dict)  # the column for whose values a parameter differs
+    noise: str | dict[str, str] | None = None  # its kind, for all outputs or by name
+    shared_noise: tuple[tuple[str, ...], ...] = ()  # outputs that have one noise level
+    synthesis: dict[str, str] = field(default_factory=dict)  # where the equation does not show it
     fates: tuple[str, ...] = ()  # two rival genes, after which states are named
     # A system that was cut from a data set says how that was transformed, and in what unit its times were.
     transform: str | None = None
     time_unit: str | None = None
-    dosed: tuple[str, ...] = ()  # genes whose production a dose multiplies; a dose of 0 is a knockout
+    dosed: tuple[str, ...] = ()  # genes whose synthesis a dose multiplies; a dose of 0 is a knockout
+    is_shaken: bool = False  # whether the last G inputs are added to the rates, as intrinsic noise
     # Within a fit, offsets by name. The states of all formulas are counted from those of the genes.
     origins: dict[str, float] = field(default_factory=dict)
 
@@ -57,6 +66,8 @@ class System:
         if self.fates and not len(self.fates) == len(set(self.fates)) == 2:
             raise BfgrnError(f"fates names {listed(self.fates)}. It takes two genes, as in `fates: [u, v]`.")
         self.check_genes(self.dosed, "the knockout")
+        self.check_genes(self.synthesis, "synthesis")
+        self._check_experiments()
         for name, (low, high) in self.bounds.items():
             if name not in (*self.parameters, *self.infer):
                 raise BfgrnError(f"bounds names '{name}', which is no parameter. {suggest(name, self.infer)}")
@@ -65,11 +76,17 @@ class System:
                     f"The bounds of {name} are [{low:g}, {high:g}]. Write [low, high], low first."
                 )
         # Parse all of it now, so that a mistake shows when the file is read.
-        _ = self.rates, self.start, self.outputs(list(self.observables))
+        _ = self.rates, self.start, self.jumps, self.outputs(list(self.observables))
+        _ = [self.synthesis_of(gene) for gene in self.synthesis]
 
     @property
     def genes(self) -> list[str]:
         return list(self.equations)
+
+    @property
+    def names(self) -> list[str]:
+        """All that can be measured."""
+        return [*self.genes, *self.observables]
 
     @property
     def cells(self) -> int:
@@ -79,29 +96,94 @@ class System:
     def rates(self) -> Formula:
         """d(state)/dt."""
         rates = {gene: self._parse(text, f"the equation of {gene}") for gene, text in self.equations.items()}
-        for gene, dose in zip(self.dosed, self._arguments.inputs[len(self.inputs) :], strict=True):
-            rates[gene] = _dosed(rates[gene], dose)
+        for gene, force in zip(
+            self.genes, self._arguments.inputs[-len(rates) :] * self.is_shaken, strict=False
+        ):
+            rates[gene] += force
+        for gene, dose in self._doses.items():
+            scaled = rates[gene] + (dose - 1) * self._counted(self.synthesis_of(gene).rate)
+            rates[gene] = choose(dose, 0, scaled, 0)
         return self._formula(list(rates.values()))
 
     @cached_property
     def start(self) -> Formula:
-        """The initial state of the genes in `initial`, and 0 for the others."""
-        states = [
-            self._parse(self.initial.get(gene, "0"), f"the initial value of {gene}") for gene in self.genes
-        ]
-        if any(state.has(TIME, *self._arguments.genes) for state in states):
+        """The initial state of the genes in `initial` and of those that are knocked out, and 0 for the others."""
+        states = dict.fromkeys(self.genes, number(0))
+        for gene, text in self.initial.items():
+            states[gene] = self._parse(text, f"the initial value of {gene}") - number(
+                self.origins.get(gene, 0)
+            )
+        if any(state.has(TIME, *self._arguments.genes) for state in states.values()):
             raise BfgrnError("An initial value names a gene or t. Use numbers, parameters and inputs only.")
-        origins = self.origins_of(self.genes) * np.isin(self.genes, list(self.initial))
-        return self._formula(
-            [state - number(origin) for state, origin in zip(states, origins.tolist(), strict=True)]
-        )
+        for gene, dose in self._doses.items():
+            floor = self.synthesis_of(gene).floor
+            # Above 0, `d * (x - c)` may be a leak, which a knockout stops too. In an inferred circuit it never is.
+            off = floor if self.transform else choose(0, floor, floor, 0)
+            states[gene] = choose(dose, 0, states[gene], off - number(self.origins.get(gene, 0)))
+        return self._formula(list(states.values()))
+
+    def is_written(self, inputs: np.ndarray) -> np.ndarray:
+        """[..., G]: the genes that `start` holds for, under `inputs` [..., I]."""
+        return np.isin(self.genes, list(self.initial)) | self.knocked_out(inputs)
+
+    def synthesis_of(self, gene: str) -> Synthesis:
+        if gene not in self._syntheses:
+            symbols = {name: Symbol(name) for name in self._meanings}
+            found = find_synthesis(
+                Symbol(gene),
+                frozenset(self._arguments.genes),
+                lambda other: parse(self.equations[other.name], symbols, "an equation", literals=True),
+            )
+            if gene in self.synthesis:
+                rate = parse(self.synthesis[gene], symbols, f"the synthesis of {gene}")
+                found = Synthesis(gene, rate, found.floor)
+            values = {
+                symbol: self._meanings[symbol.name] if symbol.name in symbols else number(float(symbol.name))
+                for symbol in found.rate.free_symbols | found.floor.free_symbols
+            }
+            self._syntheses[gene] = dataclasses.replace(
+                found, rate=found.rate.xreplace(values), floor=found.floor.xreplace(values)
+            )
+        return self._syntheses[gene]
 
     @cached_property
     def jumps(self) -> tuple[Jump, ...]:
         """The `events`, with one entry for each of their times."""
-        return tuple(
+        jumps = [
             jump for event in self.events for jump in jumps_of(event, self._arguments.genes, self._parse)
+        ]
+
+        def unless_knocked_out(gene: Symbol, value: Expr) -> Expr:
+            return choose(self._doses[gene.name], 0, value, gene) if gene.name in self.dosed else value
+
+        return tuple(
+            dataclasses.replace(jump, state=tuple(map(unless_knocked_out, self._arguments.genes, jump.state)))
+            for jump in jumps
         )
+
+    @property
+    def has_moving_switch(self) -> bool:
+        """Whether a rate jumps at a moment that a gene or a parameter to infer decides."""
+        unknowns = (*self._arguments.genes, *self._arguments.parameters)
+        return any(switch.has(*unknowns) for rate in self.rates.expressions for switch in rate.atoms(step))
+
+    @property
+    def is_forced(self) -> bool:
+        return any(rate.has(TIME) for rate in self.rates.expressions)
+
+    @cached_property
+    def driving(self) -> set[str]:
+        """The names that the states depend on. Other parameters and inputs act on observables alone."""
+        jumps = [part for jump in self.jumps for part in (jump.trigger, *jump.state)]
+        parts = (*self.rates.expressions, *self.start.expressions, *jumps)
+        return {symbol.name for part in parts for symbol in part.free_symbols}
+
+    def noise_of(self, output: str) -> str:
+        return (self.noise.get(output) if isinstance(self.noise, dict) else self.noise) or "auto"
+
+    def levels(self, condition: str) -> dict[str, Any]:
+        """The inputs that a condition sets."""
+        return {name: level for name, level in self.conditions[condition].items() if name != STEADY_START}
 
     def outputs(self, names: Sequence[str], from_origins: bool = False) -> Formula:
         """What is measured under each of `names`: an observable or a gene. `from_origins` takes off their offsets."""
@@ -119,19 +201,36 @@ class System:
     def origins_of(self, names: Sequence[str]) -> np.ndarray:
         return np.array([self.origins.get(name, 0.0) for name in names])
 
-    def values(self) -> np.ndarray:
-        """The file's values of the parameters in `infer`, for simulating and analysing."""
-        if missing := [name for name in self.infer if name not in self.parameters]:
+    def values(self, names: Sequence[str] | None = None) -> np.ndarray:
+        """The values of the parameters in `infer`, or of some `unknowns`. `k[a]` is `k` unless it has its own."""
+        own = [
+            name if name in self.parameters else base_name(name, self.infer) for name in names or self.infer
+        ]
+        if missing := [name for name in own if name not in self.parameters]:
             raise BfgrnError(
                 f"There is no value for {listed(missing)}. Add each under parameters, "
                 f"or as +parameters.{missing[0]}=VALUE."
             )
-        return np.array([self.parameters[name] for name in self.infer], dtype=float)
+        return np.array([self.parameters[name] for name in own], dtype=float)
+
+    def unknowns(self, labels: Any) -> tuple[list[str], np.ndarray]:
+        """The names of all values of the parameters in `infer`, such as `gain[blot 2]`, for the N rows of the
+        DataFrame `labels`, and the place among them of each series' own values, [N, P]."""
+        names: list[str] = []
+        places = np.zeros((len(labels), len(self.infer)), int)
+        for index, name in enumerate(self.infer):
+            own, places[:, index] = [name], len(names)
+            if self.varies_by.get(name) in labels:
+                levels, which = np.unique(labels[self.varies_by[name]].to_numpy(str), return_inverse=True)
+                own, places[:, index] = [f"{name}[{level}]" for level in levels], len(names) + which
+            names += own
+        return names, places
 
     def knocked_out(self, inputs: np.ndarray) -> np.ndarray:
-        """Where a dose in `inputs` [..., I] is 0, by gene, [..., G]. Such a gene starts at 0 and stays there."""
+        """Where a dose in `inputs` [..., I] is 0, by gene, [..., G]. Such a gene starts out off, and stays so."""
         absent = np.zeros((*inputs.shape[:-1], len(self.genes)), dtype=bool)
-        absent[..., [self.genes.index(gene) for gene in self.dosed]] = inputs[..., len(self.inputs) :] == 0
+        doses = inputs[..., len(self.inputs) : len(self.inputs) + len(self.dosed)]
+        absent[..., [self.genes.index(gene) for gene in self.dosed]] = doses == 0
         return absent
 
     def stays_positive(self, parameters: np.ndarray, inputs: np.ndarray, scale: np.ndarray) -> bool:
@@ -146,20 +245,30 @@ class System:
             )
         return not (np.einsum("psgcg->psgc", rates) < 0).any()
 
-    def with_values(self, values: np.ndarray) -> "System":
-        """The system with `values` [P] for the parameters in `infer`."""
-        return self.replace(parameters=self.parameters | dict(zip(self.infer, values.tolist(), strict=True)))
+    def with_values(self, values: np.ndarray, names: Sequence[str] | None = None) -> "System":
+        """With `values` for the parameters in `infer`, or for some `unknowns`, whose mean stands for the rest."""
+        given = dict(zip(names or self.infer, values.tolist(), strict=True))
+        for name in self.varies_by.keys() - given.keys():
+            own = np.array([value for key, value in given.items() if base_name(key, self.infer) == name])
+            given[name] = float(np.exp(np.log(own).mean()) if (own > 0).all() else own.mean())
+        return self.replace(parameters=self.parameters | given)
+
+    def other_values(self, names: Sequence[str]) -> dict[str, float]:
+        """`parameters` without `names`, and without their values for single conditions."""
+        return {
+            key: value for key, value in self.parameters.items() if base_name(key, self.infer) not in names
+        }
 
     def blinded(self) -> "System":
         """The system without the values that a fit is to find."""
-        return self.replace(parameters={k: v for k, v in self.parameters.items() if k not in self.infer})
+        return self.replace(parameters=self.other_values(self.infer))
 
     def replace(self, **changes: Any) -> "System":
         return dataclasses.replace(self, **changes)
 
     def spelled(self, names: Sequence[str]) -> list[str]:
         """`names` in the letter case of the system's genes and observables, where that is unambiguous."""
-        own = [*self.genes, *self.observables]
+        own = self.names
         return [
             own[at] if at >= 0 else name for name, at in zip(names, match_one_to_one(names, own), strict=True)
         ]
@@ -171,19 +280,57 @@ class System:
                     f"{where} names '{name}', which is no gene of the system. {suggest(name, self.genes)}"
                 )
 
+    def check_inputs(self, names: Any, where: str) -> None:
+        for name in names:
+            if name not in self.inputs:
+                raise BfgrnError(f"{where} names '{name}', which is no input. {suggest(name, self.inputs)}")
+
     def to_dict(self) -> dict[str, Any]:
         """The entries of a system file. Doses and origins belong to an experiment, and are left out."""
         entries = {
             item.name: getattr(self, item.name)
             for item in dataclasses.fields(self)
-            if item.name not in ("dosed", "origins")
+            if item.name not in ("dosed", "is_shaken", "origins")
         }
         entries["tissue"] = self.tissue and self.tissue.to_dict()
         return {key: value for key, value in entries.items() if value}
 
+    def _check_experiments(self) -> None:
+        for event in self.events:
+            self.check_genes([*event.get("add", ()), *event.get("set", ())], "An event")
+        for name in self.conditions:
+            self.check_inputs(self.levels(name), f"The condition {name}")
+        for start in (self.steady_start, *(entry.get(STEADY_START) for entry in self.conditions.values())):
+            if isinstance(start, Mapping):
+                self.check_inputs(start, STEADY_START)
+            elif isinstance(start, str) and start not in self.conditions:
+                raise BfgrnError(
+                    f"steady_start names '{start}', which is not under conditions. {suggest(start, self.conditions)} "
+                    "It also takes inputs, as in `steady_start: {dose: 0}`."
+                )
+        for name in self.varies_by.keys() - set(self.infer):
+            raise BfgrnError(
+                f"varies_by names '{name}', which is not under infer. A known value that differs belongs under inputs."
+            )
+        outputs, shared = self.names, [name for group in self.shared_noise for name in group]
+        for name in (*(self.noise if isinstance(self.noise, dict) else ()), *shared):
+            if name not in outputs or shared.count(name) > 1:
+                raise BfgrnError(
+                    f"The noise of '{name}' is given twice, or it is no gene or observable. {suggest(name, outputs)}"
+                )
+
+    @cached_property
+    def _syntheses(self) -> dict[str, Synthesis]:
+        return {}
+
+    @property
+    def _doses(self) -> dict[str, Symbol]:
+        return dict(zip(self.dosed, self._arguments.inputs[len(self.inputs) :], strict=False))
+
     @cached_property
     def _arguments(self) -> Arguments:
         inputs = [*self.inputs, *(f"`dose of {gene}`" for gene in self.dosed)]
+        inputs += [f"`force on {gene}`" for gene in self.genes if self.is_shaken]
         return Arguments(*(tuple(map(Symbol, names)) for names in (self.genes, self.infer, inputs)))
 
     @cached_property
@@ -203,8 +350,7 @@ class System:
         return Formula(expressions, self._arguments, (self.tissue or Tissue()).averaging)
 
 
-def _dosed(rate: Expr, dose: Symbol) -> Expr:
-    """Multiply the terms that have no minus sign by `dose`. At 0 the gene stands still."""
-    terms = sympy.Add.make_args(sympy.expand_mul(rate, deep=False))
-    scaled = sympy.Add(*(term if term.could_extract_minus_sign() else dose * term for term in terms))
-    return choose(dose, 0, scaled, 0)
+def base_name(name: str, parameters: Sequence[str]) -> str:
+    """`k` for `k[a]`, if `k` is among `parameters`."""
+    base = name.partition("[")[0]
+    return base if name not in parameters and base in parameters else name

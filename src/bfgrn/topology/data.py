@@ -9,13 +9,14 @@ from bfgrn.data.dropouts import fill_gaps, has_dropouts
 from bfgrn.data.genes import select_variable
 from bfgrn.data.knockouts import check_knockouts
 from bfgrn.data.matrices import constant_genes, gene_moments, is_constant
+from bfgrn.data.populations import input_levels
 from bfgrn.data.pseudotime import diffusion_pseudotime, root_rows
 from bfgrn.data.roles import as_list
 from bfgrn.data.transform import Transform
-from bfgrn.estimate.matching import held_out
+from bfgrn.estimate.experiments import held_out
 from bfgrn.messages import BfgrnError, listed, note, warn
 from bfgrn.settings import Settings
-from bfgrn.topology.expression import Expression, gather_expression, input_levels
+from bfgrn.topology.expression import Expression, gather_expression
 from bfgrn.topology.knowledge import gather_knowledge
 from bfgrn.topology.paths import PathMaker
 from bfgrn.topology.reference import match_reference

@@ -12,8 +12,7 @@ from bfgrn import keys
 from bfgrn.data.knockouts import knocked_out
 from bfgrn.data.matrices import is_far
 from bfgrn.data.numbers import to_float
-from bfgrn.data.populations import conditions_of
-from bfgrn.messages import BfgrnError, listed, note, suggest
+from bfgrn.messages import BfgrnError, listed, note
 
 TOP_QUANTILE = 0.98
 COMPONENTS = 30
@@ -82,16 +81,6 @@ def gather_expression(adata: AnnData, inputs: pd.DataFrame) -> Expression:
     return Expression(
         genes, list(inputs), values.astype(np.float32), low, span, is_measured, is_knocked, perturbation
     )
-
-
-def input_levels(adata: AnnData, names: list[str]) -> pd.DataFrame:
-    """The levels of inputs, whose columns may stand among the genes or in `obs`."""
-    if missing := [name for name in names if name not in adata.obs and name not in adata.var_names]:
-        choices = suggest(missing[0], [*adata.obs, *adata.var_names])
-        raise BfgrnError(f"The data, or data.genes if you gave it, lacks the input '{missing[0]}'. {choices}")
-    obs = adata.obs.assign(**adata[:, adata.var_names.isin(names)].to_df())
-    condition, levels, _ = conditions_of(obs, names)
-    return pd.DataFrame(levels[condition], columns=names)
 
 
 def _perturbations(adata: AnnData) -> np.ndarray:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from bfgrn.metrics.transport import subsample, wasserstein
-from bfgrn.solve.rk4 import march
+from bfgrn.solve.rk4 import rk4
 from bfgrn.topology.experiments import Experiment
 from bfgrn.topology.sigmoid import SigmoidCircuit
 
@@ -52,7 +52,7 @@ class Ending:
         speed = (circuit.decay * moves[:, 1].exp()).clamp(max=2 * fastest) * self.is_alive
         steps, start = round(fastest * self.duration) + 1, self.first.repeat(len(moves), 1)
         speed = speed.repeat_interleave(len(self.first), 0)
-        ends = march(circuit, [0.0, self.duration], [steps], start, drive, speed)[-1]
+        ends = rk4(circuit, [0.0, self.duration], [steps], start, drive, speed)[-1]
         parts = [slice(None), *([self.is_earliest] if self.is_earliest.any() else [])]
         clouds = ends.unflatten(0, (len(moves), -1)).numpy()
         return np.mean([[wasserstein(cloud[part], self.last) for cloud in clouds] for part in parts], axis=0)

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from bfgrn.metrics.transport import subsample, wasserstein
-from bfgrn.solve.solver import solve_each
+from bfgrn.solve.ode import solve
+from bfgrn.systems.conditions import Conditions
 from bfgrn.systems.system import System
 from bfgrn.topology.experiments import Experiment
 from bfgrn.topology.expression import Expression
@@ -62,9 +63,10 @@ def replay(
     steps = np.arange(max(len(experiment.times) for experiment in calm))
     times = np.array([(e.times - e.times[0]).take(steps, mode="clip") for e in calm])[owner]
     start = expression.in_data_units(np.concatenate(firsts), genes)
-    states = solve_each(
-        system, times, start[:, None], system.values(), conditions[:, None], expression.span[genes], 1e-5
-    )
+    treated = Conditions.constant(conditions[:, None])
+    states = solve(
+        system, treated, times, start[:, None], system.values(), expression.span[genes], 1e-5
+    ).states
     return system, [
         Replay(
             experiment.times,

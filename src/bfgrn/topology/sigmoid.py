@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bfgrn.solve.rk4 import march
+from bfgrn.solve.rk4 import rk4
 from bfgrn.systems.wiring import Parameters
 
 HILL = 3
@@ -74,7 +74,7 @@ class _Advance(torch.autograd.Function):
             stages.append(stage)
             return circuit.rates(time, stage, *conditions)
 
-        end = march(SimpleNamespace(rates=rates), [0.0, 1.0], [steps], state, drive, speed)[-1]
+        end = rk4(SimpleNamespace(rates=rates), [0.0, 1.0], [steps], state, drive, speed)[-1]
         ctx.save_for_backward(torch.stack(stages[::-1]), drive, speed, *parts)
         return end
 
@@ -94,7 +94,7 @@ class _Advance(torch.autograd.Function):
             own_gain, slope = next(factors)
             return torch.addcmul(loss_rate * adjoint, (adjoint * own_gain) @ transposed, slope)
 
-        by_state = march(SimpleNamespace(rates=rates), [0.0, 1.0], [steps], by_end[0], weights.T, -speed)[-1]
+        by_state = rk4(SimpleNamespace(rates=rates), [0.0, 1.0], [steps], by_end[0], weights.T, -speed)[-1]
         shares = stages.new_tensor([1, 2, 2, 1] * steps) / (6 * steps)
         by_rates = torch.stack(adjoints) * shares[:, None, None]
         by_total = by_rates * gain

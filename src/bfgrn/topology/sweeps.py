@@ -8,10 +8,15 @@ from bfgrn.io.networks import is_strong
 from bfgrn.messages import listed
 from bfgrn.report.networks import draw_network
 from bfgrn.report.result import Result
+from bfgrn.settings.base import TaskSpec
 from bfgrn.topology.graphs import COARSE, DOUBTFUL_DIRECTIONS, arrows
-from bfgrn.training.sweeps import EDGES_FILE, edge_files, pooled_edges, read_edge_files
+from bfgrn.training.sweeps import EDGES_FILE, edge_files, pooled_edges, read_edge_files, summarise_apart
 
 SHORTLIST = 10
+
+
+def summarise(jobs: pd.DataFrame, spec: TaskSpec) -> Result:
+    return summarise_apart(jobs, stable_edges)
 
 
 def stable_edges(jobs: pd.DataFrame, where: str, suffix: str) -> Result:

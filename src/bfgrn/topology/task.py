@@ -13,30 +13,25 @@ from bfgrn.data.times import time_unit
 from bfgrn.messages import BfgrnError, note
 from bfgrn.report.result import Result
 from bfgrn.settings import Settings, plain
-from bfgrn.solve.circuit import Circuit
 from bfgrn.systems.files import system_from
 from bfgrn.topology.data import NetworkData
 from bfgrn.topology.experiments import gather_experiments
 from bfgrn.topology.export import check_names, system_entries, system_text
-from bfgrn.topology.prediction import predict_cells
 from bfgrn.topology.ranking import Ranking
 from bfgrn.topology.refit import Refit
 from bfgrn.topology.replay import replay, score_replays
 from bfgrn.topology.selection import choose_circuit
-from bfgrn.topology.sweeps import stable_edges
 from bfgrn.topology.transitions import DesignMatrix
 from bfgrn.topology.verdict import judge_circuit, judge_network
-from bfgrn.training.circuit import EquationTask
-from bfgrn.training.sweeps import summarise_apart
+from bfgrn.training.task import Task
 
 BARRED = 1e6  # the cost of a pair that is no candidate
 KEPT_EDGES = 20_000  # a ranking of at most this many pairs travels inside the saved model
 KEPT_STARTS = 256
 
 
-class TopologyTask(EquationTask):
+class TopologyTask(Task):
     resumable = False
-    headline_metrics = ("auprc", "auroc", "held_out_gain", "circuit_explained")
 
     def __init__(self, settings: Settings, blueprint: dict[str, Any]) -> None:
         super().__init__(settings, blueprint)
@@ -45,10 +40,6 @@ class TopologyTask(EquationTask):
     @property
     def kept_tables(self) -> tuple[str, ...]:  # type: ignore[override]
         return ("edges.tsv",) if self.blueprint["pairs"] <= KEPT_EDGES else ()
-
-    @classmethod
-    def extra_columns(cls, settings: Settings, blueprint: dict[str, Any] | None = None) -> list[str]:
-        return blueprint.get("system", {}).get("inputs", []) if blueprint else []
 
     @classmethod
     def prepare(cls, adata: AnnData, settings: Settings) -> tuple[NetworkData, dict[str, Any]]:
@@ -64,10 +55,6 @@ class TopologyTask(EquationTask):
         scale = {"transform": data.transform.method} | ({"time_unit": unit} if unit else {})
         pairs = data.knowledge.is_candidate.sum()
         return data, plain({"transform": data.transform.to_dict(), "scale": scale, "pairs": pairs})
-
-    @classmethod
-    def summarise_sweep(cls, jobs: pd.DataFrame) -> Result:
-        return summarise_apart(jobs, stable_edges)
 
     def initialise(self, data: NetworkData) -> None:
         knowledge, model = data.knowledge, self.settings.model
@@ -126,15 +113,3 @@ class TopologyTask(EquationTask):
             "gene_scale": spans,
         }
         self.blueprint |= plain(conditions)
-
-    def fitted_circuit(self) -> Circuit:
-        stored = self.blueprint
-        if "system" not in stored:
-            raise BfgrnError("This run fitted no circuit. Train it again without task.circuit=false.")
-        system = system_from(stored["system"]).replace(dosed=tuple(stored["dosed"]))
-        start, inputs = (np.array(stored[key], dtype=float)[:, None] for key in ("start", "inputs"))
-        return Circuit(system, start, inputs, tuple(stored["period"]), np.array(stored["gene_scale"]))
-
-    def predict(self, circuit: Circuit, adata: AnnData | None, settings: Settings) -> Result:
-        with names_may_repeat():
-            return predict_cells(circuit, self.blueprint["transform"]["genes"], adata, settings)

@@ -8,25 +8,25 @@ import torch
 from anndata import AnnData
 from pytorch_lightning import LightningDataModule
 
-Problem = TypeVar("Problem")
+Batch = TypeVar("Batch")
 
 
-class FullBatch(LightningDataModule, Generic[Problem]):
-    """Serves `problem`, a dataclass of arrays made from `adata`, as tensors, `steps` times an epoch."""
+class FullBatch(LightningDataModule, Generic[Batch]):
+    """Serves `batch`, a dataclass of arrays made from `adata`, as tensors, `steps` times an epoch."""
 
-    def __init__(self, adata: AnnData, problem: Problem, steps: int) -> None:
+    def __init__(self, adata: AnnData, batch: Batch, steps: int) -> None:
         super().__init__()
         self.adata = adata
-        self.problem = problem
+        self.batch = batch
         self.steps = steps
-        self._copies: dict[torch.device, Problem] = {}
+        self._copies: dict[torch.device, Batch] = {}
 
     def train_dataloader(self) -> range:
         return range(self.steps)
 
-    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Problem:
+    def transfer_batch_to_device(self, step: Any, device: torch.device, dataloader_idx: int) -> Batch:
         if device not in self._copies:
-            self._copies[device] = as_tensors(self.problem, device)
+            self._copies[device] = as_tensors(self.batch, device)
         return self._copies[device]
 
 

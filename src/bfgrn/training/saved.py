@@ -9,6 +9,8 @@ import pkgutil
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -20,6 +22,7 @@ from bfgrn.report.result import Result
 from bfgrn.settings import Settings, plain, resolve, task_spec
 
 if TYPE_CHECKING:
+    from bfgrn.analysis.fitted import FittedSystem
     from bfgrn.training.task import Task
 
 FORMAT_VERSION = 2
@@ -37,6 +40,41 @@ class _Outcome(BaseModel, strict=True):
     ]  # saving writes these names
 
 
+@dataclass
+class Model:
+    """Its LightningModule is built only when it is needed, since fitted equations can do without torch."""
+
+    settings: Settings
+    blueprint: dict[str, Any]
+    weights: bytes  # in safetensors' format
+    may_be_edited: bool = False  # true for a format that has no checksum
+
+    @classmethod
+    def of(cls, module: Task) -> Model:
+        model = cls(module.settings, module.blueprint, b"")
+        model.module = module
+        return model
+
+    @cached_property
+    def module(self) -> Task:
+        """In eval mode, on the CPU."""
+        from safetensors.torch import load
+
+        with _no_more_weights_than(len(self.weights)):
+            module = task_class(self.settings).build(self.settings, self.blueprint)
+        module.load_state_dict(load(self.weights))
+        return module.eval()
+
+    def fitted_system(self) -> FittedSystem:
+        from safetensors.numpy import load
+
+        from bfgrn.analysis.fitted import FittedSystem
+
+        if not task_spec(name := self.settings.task.name).fits_equations:
+            raise BfgrnError(f"A run of task={name} holds no fitted equations to analyze. Give system=FILE.")
+        return FittedSystem.stored(self.blueprint, load(self.weights or _weights_of(self.module)))
+
+
 def task_class(settings: Settings) -> type[Task]:
     return pkgutil.resolve_name(task_spec(settings.task.name).module)
 
@@ -49,9 +87,7 @@ def model_folder(path: str | os.PathLike) -> Path:
 
 def model_files(module: Task, result: Result) -> dict[str, bytes]:
     """The content of each file of the model, by its path within a run folder."""
-    from safetensors.torch import save
-
-    weights = save({name: value.cpu().contiguous().clone() for name, value in module.state_dict().items()})
+    weights = _weights_of(module)
     settings = {key: plain(getattr(module.settings, key)) for key in STORED_SETTINGS}
     settings["data"]["path"] = None
     settings["prior"] = {key: _file_name(value) for key, value in settings["prior"].items()}
@@ -76,10 +112,8 @@ def model_files(module: Task, result: Result) -> dict[str, bytes]:
     return {"model/model.json": text.encode(), "model/weights.safetensors": weights}
 
 
-def load_model(path: str | os.PathLike) -> tuple[Task, Result]:
-    """The module, in eval mode on the CPU, and the part of its training result that was kept with it."""
-    from safetensors.torch import load
-
+def load_model(path: str | os.PathLike) -> tuple[Model, Result]:
+    """The model, and the part of its training result that was kept with it."""
     folder = model_folder(path)
     try:
         description = json.loads((folder / "model.json").read_bytes())
@@ -90,13 +124,12 @@ def load_model(path: str | os.PathLike) -> tuple[Task, Result]:
                 f"weights.safetensors in {folder} is cut off or from another model. Copy it again."
             )
         settings = resolve(description["settings"], stored=True)
-        with _no_more_weights_than(len(weights)):
-            module = task_class(settings).build(settings, description["blueprint"])
-        module.may_be_edited = "sha256" not in description
-        module.load_state_dict(load(weights))
+        model = Model(settings, description["blueprint"], weights, "sha256" not in description)
+        # Built now, so that an edit shows when the model is opened.
+        _ = model.blueprint.keys() if task_spec(settings.task.name).fits_equations else model.module
         outcome = _Outcome(**{key: description[key] for key in ("verdict", "trusted", "metrics", "tables")})
         tables = {name: pd.DataFrame(columns) for name, columns in outcome.tables.items()}
-        return module.eval(), Result(outcome.verdict, outcome.trusted, outcome.metrics, tables)
+        return model, Result(outcome.verdict, outcome.trusted, outcome.metrics, tables)
     except BfgrnError:
         raise
     except OSError as error:
@@ -108,6 +141,12 @@ def load_model(path: str | os.PathLike) -> tuple[Task, Result]:
             f"model.json in {folder} is cut off, edited or not written by bfgrn ({_brief(error)}). "
             "Copy the folder again."
         ) from error
+
+
+def _weights_of(module: Task) -> bytes:
+    from safetensors.torch import save
+
+    return save({name: value.cpu().contiguous().clone() for name, value in module.state_dict().items()})
 
 
 def _check_description(description: dict[str, Any], folder: Path) -> None:
@@ -140,12 +179,12 @@ def _no_more_weights_than(size: int) -> Iterator[None]:
 
 
 @contextmanager
-def blaming_edits(module: Task) -> Iterator[None]:
+def blaming_edits(model: Model) -> Iterator[None]:
     """An edit to a model without a checksum may show only when the model is used."""
     try:
         yield
     except (LookupError, ValueError, TypeError, AttributeError, RuntimeError, ArithmeticError) as error:
-        if isinstance(error, BfgrnError) or not module.may_be_edited:
+        if isinstance(error, BfgrnError) or not model.may_be_edited:
             raise
         raise BfgrnError(
             f"The model cannot be applied ({_brief(error)}). If model.json was edited, copy it again."

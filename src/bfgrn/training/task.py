@@ -4,19 +4,15 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from anndata import AnnData
-from pandas import DataFrame
 from pytorch_lightning import LightningDataModule, LightningModule
 
 from bfgrn.messages import BfgrnError
 from bfgrn.report.result import Result
 from bfgrn.settings import Settings
-
-if TYPE_CHECKING:
-    from bfgrn.solve.circuit import Circuit
 
 
 class Task(LightningModule, ABC):
@@ -37,15 +33,12 @@ class Task(LightningModule, ABC):
     refused_keys: ClassVar[tuple[tuple[str, str], ...]] = ()
     # Tables of the training result that are small enough to travel inside the saved model.
     kept_tables: ClassVar[tuple[str, ...]] = ()
-    # The metrics that `collect` summarises and draws.
-    headline_metrics: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, settings: Settings, blueprint: dict[str, Any]) -> None:
         """`blueprint` holds, in JSON's types, what was learnt from the input: genes, classes, prior."""
         super().__init__()
         self.settings = settings
         self.blueprint = blueprint
-        self.may_be_edited = False  # true if loaded from a format that has no checksum
         self._tracked: dict[str, list[torch.Tensor]] = defaultdict(list)
 
     @classmethod
@@ -54,7 +47,7 @@ class Task(LightningModule, ABC):
         return cls(settings, blueprint)
 
     @classmethod
-    def extra_columns(cls, settings: Settings, blueprint: dict[str, Any] | None = None) -> list[str]:
+    def extra_columns(cls, settings: Settings) -> list[str]:
         """Columns of a table that this task reads from `obs`, beyond those that `data.*` names."""
         return []
 
@@ -78,24 +71,14 @@ class Task(LightningModule, ABC):
     def evaluate(self, data: Any) -> Result:
         """Score the trained model, in eval mode and in one process, on the data module from `prepare`."""
 
-    @abstractmethod
     def apply_to(self, adata: AnnData | None, settings: Settings) -> Result:
         """Predict for new data; the result holds `arrays["predictions.h5ad"]`.
 
         `settings` are those of the `predict` command, with the column roles of training replayed.
         `adata` is None when the user gave `times` alone.
+        A task that fits equations needs none, since `analysis.predict` serves it.
         """
-
-    @classmethod
-    def summarise_sweep(cls, jobs: DataFrame) -> Result:
-        """What this task adds to `collect`, from each finished job's folder, seed, swept settings and metrics."""
-        return Result()
-
-    def fitted_circuit(self) -> "Circuit":
-        """What `analyze` studies."""
-        raise BfgrnError(
-            f"A run of task={self.settings.task.name} holds no fitted equations to analyze. Give system=FILE."
-        )
+        raise NotImplementedError
 
     @contextmanager
     def scoring_on(self, device: str) -> Iterator[None]:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from bfgrn import keys
 from bfgrn.bfreg.base import LARGEST_INPUT, BFRegTask
 from bfgrn.bfreg.cells import dense_rows, in_batches
-from bfgrn.bfreg.conditions import condition_numbers, predictions_at, wanted_times
+from bfgrn.bfreg.conditions import condition_numbers, predictions_at
 from bfgrn.bfreg.edges import learned_edges
 from bfgrn.bfreg.flow import fields
 from bfgrn.bfreg.flow.data import FlowData, Stages, paired, prepare_flow
@@ -23,7 +23,7 @@ from bfgrn.bfreg.network.backbone import Backbone, Encoder
 from bfgrn.data.groups import group_rows
 from bfgrn.data.matrices import Matrix
 from bfgrn.data.memory import require_rows
-from bfgrn.data.times import require_times, time_text
+from bfgrn.data.times import require_times, time_text, wanted_times
 from bfgrn.messages import listed, warn
 from bfgrn.metrics.transport import wasserstein_loss
 from bfgrn.report.flows import describe_flow
@@ -38,7 +38,6 @@ VALUES_AT_ONCE = 2**16  # cells × genes in a batch that is moved; more would le
 class FlowTask(BFRegTask):
     """A cell is x(t) = m(t) + scale · z(t), with m the mean path of its condition and dz/dt the field."""
 
-    headline_metrics = ("w1", "previous_w1")
     first_spread: Tensor
 
     def __init__(self, settings: Settings, blueprint: dict[str, Any]) -> None:
@@ -68,9 +67,9 @@ class FlowTask(BFRegTask):
     def initialise(self, data: FlowData) -> None:
         self.load_pretrained(data.cells)
         if self.options.objective == "matching":
-            data.problem = paired(data.problem, self.scale.numpy(), self.options.noise)
+            data.batch = paired(data.batch, self.scale.numpy(), self.options.noise)
         for condition, stage in enumerate(self.first_stages):
-            first = torch.as_tensor(data.problem.cells[data.problem.ends[stage][0]])
+            first = torch.as_tensor(data.batch.cells[data.batch.ends[stage][0]])
             self.first_spread[condition] = torch.stack([first.mean(0), first.std(0).clamp(min=0.01)])
 
     def velocity(self, cells: Tensor, stage: Tensor, phase: Tensor) -> Tensor:
@@ -170,7 +169,7 @@ class FlowTask(BFRegTask):
 
     def apply_to(self, adata: AnnData | None, settings: Settings) -> Result:
         adata = self.require_data(adata)
-        starts, wanted = require_times(adata, settings.data), wanted_times(settings)
+        starts, wanted = require_times(adata, settings.data), wanted_times(settings.times)
         if wanted is not None:
             require_rows(adata.n_obs * len(wanted), len(self.genes), "A prediction", "the number of times")
         values = query_values(adata, self.blueprint)

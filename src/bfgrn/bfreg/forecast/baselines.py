@@ -14,7 +14,7 @@ def baseline_forecasts(
     """The two that need no training, and the regressions of `task.baselines` on what the mean change leaves."""
     start = np.broadcast_to(trend.start(test.starts)[:, None], test.later.shape)
     found = {"start": start, "mean_change": trend.forecast(test)}
-    train, scale = data.problem.train, np.array(data.blueprint["scale"])
+    train, scale = data.batch.train, np.array(data.blueprint["scale"])
     for name in settings.task.baselines:
         left = np.concatenate(train.later - trend.forecast(train)) * scale
         rows = ~np.isnan(left).all(1)

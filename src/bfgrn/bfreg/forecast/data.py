@@ -105,7 +105,7 @@ class ForecastData(FullBatch[Batch]):
         return Examples(chosen, self.starts[chosen], weights, later[chosen])
 
     def val_dataloader(self) -> range:
-        return range(min(1, len(self.problem.val.series)))
+        return range(min(1, len(self.batch.val.series)))
 
 
 def prepare_forecast(adata: AnnData, settings: Settings) -> tuple[ForecastData, dict[str, Any]]:
@@ -127,7 +127,7 @@ def prepare_forecast(adata: AnnData, settings: Settings) -> tuple[ForecastData, 
     series = Series.gather(adata, cells.values, times)
     blueprint |= _design(adata, series, cells.split.train, settings)
     data = ForecastData(cells, series, blueprint, settings)
-    independent = len(set(series.group[data.problem.train.series]))
+    independent = len(set(series.group[data.batch.train.series]))
     is_ample = independent >= SERIES_PER_GENE * len(blueprint["genes"])
     has_states = isinstance(model, BFRegSettings)
     if model.decoder == "gene" and not has_states:
@@ -138,7 +138,7 @@ def prepare_forecast(adata: AnnData, settings: Settings) -> tuple[ForecastData, 
     if decoder == "gru":
         require_memory(6 * 4 * 3.0 * model.head**2, "Training", "model.head")
     note(
-        f"Forecasts are learned from {len(data.problem.train.series):,} series, for the times "
+        f"Forecasts are learned from {len(data.batch.train.series):,} series, for the times "
         f"{listed((f'{t:g}' for t in blueprint['knots']), 16)} after the start, with model.decoder={decoder}."
     )
     return data, blueprint | {"decoder": decoder}

@@ -7,13 +7,12 @@ import pandas as pd
 from anndata import AnnData
 
 from bfgrn import keys
-from bfgrn.bfreg.conditions import wanted_times
 from bfgrn.bfreg.forecast.data import Starts
 from bfgrn.bfreg.forecast.series import SAME_KNOT, Series
 from bfgrn.bfreg.inputs import query_values
 from bfgrn.data.memory import require_rows
 from bfgrn.data.names import find_column
-from bfgrn.data.times import require_times, time_text
+from bfgrn.data.times import require_times, time_text, wanted_times
 from bfgrn.messages import BfgrnError, listed, note, warn
 from bfgrn.settings import Settings
 
@@ -34,7 +33,7 @@ def read_query(
     if not (usable := starts.condition >= 0).any():
         raise BfgrnError("No series has both a measured start and a condition that the model knows.")
 
-    wanted, first = wanted_times(settings), series.times[:, :1]
+    wanted, first = wanted_times(settings.times), series.times[:, :1]
     count = len(knots if wanted is None else wanted)
     require_rows(len(first) * count, len(blueprint["genes"]), "A prediction", "the number of times")
     times = first + knots if wanted is None else np.tile(wanted, (len(first), 1))

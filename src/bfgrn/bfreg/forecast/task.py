@@ -36,7 +36,6 @@ FAR = 6.0  # standard deviations; a start this far out on average is unlike any 
 class ForecastTask(BFRegTask):
     """later = start + the condition's mean change + a linear path from the gene's own start + the network."""
 
-    headline_metrics = ("mse", "mean_change_mse")
     decay_all = True
     predicts_from = "the first time point of a series"
     mean_change: Tensor
@@ -73,8 +72,8 @@ class ForecastTask(BFRegTask):
 
     def initialise(self, data: ForecastData) -> None:
         self.load_pretrained(data.cells)
-        self.spread.copy_(torch.tensor(data.problem.spread))
-        train = data.problem.train
+        self.spread.copy_(torch.tensor(data.batch.spread))
+        train = data.batch.train
         trend = Trend.of(train, len(self.mean_change), self.knots)
         self.centre.copy_(torch.as_tensor(trend.centre))
         self.mean_change.copy_(torch.as_tensor(trend.changes))

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 from anndata import AnnData
 
+from bfgrn.analysis.simulation import check_size, simulate
 from bfgrn.data.matrices import gene_moments, is_constant, is_far
 from bfgrn.data.memory import require_network
 from bfgrn.data.times import clock_zero, is_at
 from bfgrn.data.tracks import Tracks
+from bfgrn.estimate.experiments import tracks_of
 from bfgrn.messages import BfgrnError, listed, note
 from bfgrn.pinn.regress.ranges import Ranges
-from bfgrn.pinn.trajectory.data import tracks_of
 from bfgrn.settings import Settings, override
-from bfgrn.solve.simulation import check_size, simulate
 from bfgrn.systems.kernels import Array
 from bfgrn.systems.system import System
 from bfgrn.training.full_batch import FullBatch
@@ -31,6 +31,8 @@ class Layout:
 
     @classmethod
     def of(cls, tracks: Tracks) -> "Layout":
+        if np.isinf(tracks.times).any():
+            raise BfgrnError("task=regress takes no steady states. Use task=trajectory.")
         later = np.isfinite(tracks.values[:, 1:]).any(axis=(0, 1, 2))
         if not later.any():
             raise BfgrnError("No series has a measurement after its first time point. Check data.time_key.")
@@ -72,8 +74,16 @@ class RegressionData(FullBatch[Simulations]):
     def __init__(self, adata: AnnData, system: System, ranges: Ranges, settings: Settings) -> None:
         # The training set is drawn by `RegressTask.initialise`, so that `check` does not wait for it.
         super().__init__(adata, Simulations(None, None), steps=1)
-        if system.inputs or settings.data.knockout_key or settings.data.transform not in ("auto", "none"):
-            raise BfgrnError("task=regress takes no inputs, knockouts or transforms. Use task=trajectory.")
+        if (
+            system.inputs
+            or system.conditions
+            or system.varies_by
+            or settings.data.knockout_key
+            or settings.data.transform not in ("auto", "none")
+        ):
+            raise BfgrnError(
+                "task=regress takes no inputs, conditions, varies_by, knockouts or transforms. Use task=trajectory."
+            )
         self.system, self.ranges, self.settings = system, ranges, settings
         tracks = tracks_of(adata, system, settings.data)
         self.layout = Layout.of(tracks)
@@ -113,9 +123,7 @@ class RegressionData(FullBatch[Simulations]):
         design = {"series": count, "times": times, "genes": self.layout.columns}
         plain = {"exact_start": False, "end_points_only": False, "snapshot_cells": None}
         values = (
-            simulate(
-                self.system, override(self.settings.simulation, design | plain), seed, parameters[:, None]
-            ).X
+            simulate(self.system, override(self.settings.simulation, design | plain), seed, parameters).X
             - self.layout.origins
         )
         return values.reshape(count, self.system.cells, len(times), -1).swapaxes(1, 2).reshape(count, -1)

@@ -11,16 +11,16 @@ from anndata import AnnData
 from torch import Tensor, nn
 
 from bfgrn import keys
+from bfgrn.analysis.simulation import simulate
+from bfgrn.estimate.experiments import tracks_of
 from bfgrn.io.writing import as_table
 from bfgrn.messages import BfgrnError
 from bfgrn.pinn.regress.data import Layout, RegressionData, Simulations
 from bfgrn.pinn.regress.novelty import Novelty
 from bfgrn.pinn.regress.ranges import system_and_ranges
-from bfgrn.pinn.trajectory.data import tracks_of
 from bfgrn.report.regression import draw_recovery
 from bfgrn.report.result import Result
 from bfgrn.settings import Settings, plain
-from bfgrn.solve.simulation import simulate
 from bfgrn.systems.files import system_from
 from bfgrn.training.full_batch import as_tensors
 from bfgrn.training.task import Task
@@ -30,7 +30,6 @@ CALIBRATION_SIMULATIONS = 500
 
 class RegressTask(Task):
     always_simulates = True
-    headline_metrics = ("error_inside", "error_outside", "flagged_outside")
 
     low: Tensor  # [P], the training ranges
     high: Tensor
@@ -65,8 +64,8 @@ class RegressTask(Task):
         return data, plain(blueprint | {"layout": data.layout, "width": data.width})
 
     def initialise(self, data: RegressionData) -> None:
-        data.problem = data.drawn(self.settings.task.simulations, stream=1)
-        self.novelty.fit(torch.from_numpy(data.problem.features))
+        data.batch = data.drawn(self.settings.task.simulations, stream=1)
+        self.novelty.fit(torch.from_numpy(data.batch.features))
 
     def forward(self, features: Tensor) -> Tensor:
         """[N, P] from [N, F]. Inside, both are scaled, so that units do not matter."""

@@ -9,14 +9,16 @@ from scipy import stats
 from bfgrn.data.memory import require_memory, require_network
 from bfgrn.data.populations import Populations, Snapshot, gather_populations
 from bfgrn.data.times import clock_zero, require_times
-from bfgrn.estimate.matching import check_columns, held_out, transformed, with_knockouts
-from bfgrn.estimate.particles import Cloud
+from bfgrn.estimate.experiments import check_columns, held_out, is_logged, transformed
+from bfgrn.estimate.particles import Particles
 from bfgrn.estimate.scales import ParameterSpace, natural_scales
 from bfgrn.messages import BfgrnError, listed, note
 from bfgrn.settings import Settings
+from bfgrn.systems.conditions import Conditions
 from bfgrn.systems.kernels import Array
 from bfgrn.systems.origins import with_origins
 from bfgrn.systems.system import System
+from bfgrn.systems.treatments import with_knockouts
 from bfgrn.training.full_batch import FullBatch
 
 LEAST_SPREAD = -9.0  # in z: a spread or a noise level this far below its first guess counts as none
@@ -26,7 +28,7 @@ MOST_GRID_GENES = 3  # for model=paper
 
 @dataclass
 class SnapshotProblem:
-    cloud: Cloud
+    cloud: Particles
     snapshots: list[Snapshot]  # counted from the system's origins
     is_fixed: Array  # [D], unknowns that this problem does not have
     shapes: Array  # [n, G], standardised first cells, NaN for a gene that starts out normal
@@ -39,21 +41,38 @@ class SnapshotData(FullBatch[SnapshotProblem]):
                 f"The system is a tissue of {system.cells} cells, but snapshots do not say which cells "
                 "were neighbours. Set tissue.cells=1, or use task=trajectory with tracked cells."
             )
+        _refuse_other_designs(system)
         adata, self.transform = transformed(adata, system, settings.data)
         check_columns(adata, system, settings.data)
         times = require_times(adata, settings.data)
         populations = gather_populations(adata, times, system.inputs, held_out(adata, settings.data))
         self.replicate_count = populations.replicate_count
-        problem = _build_problem(system, populations, settings)
-        _check_size(problem.cloud, settings)
+        problem = _build_problem(system, populations, settings, is_logged(system, self.transform))
         columns = [system.spelled(populations.columns).index(name) for name in problem.cloud.outputs]
         for snapshot in populations.snapshots:
             snapshot.values = snapshot.values[:, columns]
         self.held_out = [snapshot for snapshot in populations.snapshots if snapshot.is_held_out]
-        super().__init__(adata, problem, settings.model.steps)
+        _check_size(problem, settings)
+        super().__init__(adata, problem, settings.model.steps if settings.model.name == "paper" else 1)
 
 
-def _build_problem(system: System, populations: Populations, settings: Settings) -> SnapshotProblem:
+def _refuse_other_designs(system: System) -> None:
+    entries = ("events", "conditions", "steady_start", "varies_by", "shared_noise")
+    unused = [f"`{entry}`" for entry in entries if getattr(system, entry)]
+    unused += ["noise that is not normal"] * bool(
+        set(map(system.noise_of, system.names)) - {"auto", "normal"}
+    )
+    unused += ["a switch that moves with genes or parameters"] * system.has_moving_switch
+    if unused:
+        raise BfgrnError(
+            f"task=snapshot cannot fit a system with {listed(unused)}. Write a treatment that changes with step(t - 2) "
+            "in the equations, or fit the mean of each sample with task=trajectory."
+        )
+
+
+def _build_problem(
+    system: System, populations: Populations, settings: Settings, is_logged: bool
+) -> SnapshotProblem:
     snapshots = [snapshot for snapshot in populations.snapshots if not snapshot.is_held_out]
     times = sorted({snapshot.time for snapshot in snapshots})
     if len(times) < 2:
@@ -66,10 +85,12 @@ def _build_problem(system: System, populations: Populations, settings: Settings)
             f"The cells at time {earliest:g} are held out, but the population starts at the first fitted time, "
             f"{times[0]:g}, and cannot be run backwards. Hold out a later time."
         )
-    system, inputs = with_knockouts(system, populations.inputs[:, None], populations.knockouts)
-    inputs, columns = inputs[:, 0], system.spelled(populations.columns)
+    system, conditions = with_knockouts(
+        system, Conditions.constant(populations.inputs[:, None]), populations.knockouts
+    )
+    inputs, columns = conditions.before[:, 0], system.spelled(populations.columns)
     cells = dict(zip(columns, np.vstack([snapshot.values for snapshot in snapshots]).T, strict=True))
-    system = with_origins(system, cells, np.array(times))
+    system = system if is_logged else with_origins(system, cells, np.array(times))
     for snapshot in populations.snapshots:
         snapshot.values = snapshot.values - system.origins_of(columns)
     cells = {name: values - system.origins.get(name, 0) for name, values in cells.items()}
@@ -84,22 +105,34 @@ def _build_problem(system: System, populations: Populations, settings: Settings)
     sizes = {
         name: float(np.sqrt(np.nanmean(v**2))) or 1.0 for name, v in cells.items() if np.isfinite(v).any()
     }
-    if system.initial and not is_exact and times[0] > clock_zero(np.array(times)):
-        note("The system's `initial` values hold at t = 0, before the first snapshot.")
-        times = [0.0, *times]
-    scale, _, space = natural_scales(system, sizes, np.abs(inputs).max(axis=0), times[-1] - times[0])
+    origin = clock_zero(np.array(times)) if system.initial else times[0]
+    if origin >= times[-1]:
+        raise BfgrnError("The system's `initial` values hold at t = 0, and no snapshot comes after that.")
+    if origin != times[0]:
+        note(
+            "The system's `initial` values hold at t = 0. Earlier snapshots count as measurements of that start."
+        )
+        times = sorted({origin, *times})
+    for snapshot in populations.snapshots if is_logged else ():
+        snapshot.values = np.log1p(snapshot.values)
+    scale, _, space = natural_scales(system, sizes, np.abs(inputs).max(axis=0), times[-1] - origin)
 
     starts = np.column_stack([first.get(gene, np.nan * first[columns[0]]) for gene in system.genes])
     is_measured = np.isfinite(starts).any(axis=0)
     filled = np.where(is_measured, starts, scale * np.resize([0.8, 1.2], len(starts))[:, None])
     mean, spread = np.nanmean(filled, axis=0), np.maximum(np.nanstd(filled, axis=0), 1e-4 * scale)
-    noise = np.array([_narrowest(snapshots, columns.index(name), sizes[name]) / 2 for name in outputs])
+    noise = np.array(
+        [
+            _narrowest(snapshots, columns.index(name), np.log1p(sizes[name]) if is_logged else sizes[name])
+            / 2
+            for name in outputs
+        ]
+    )
     intrinsic = 0.1 * scale / np.sqrt(times[-1] - times[0])
     space = _widened(space, mean / scale, scale, np.r_[spread, intrinsic, noise])
 
-    is_written = np.isin(system.genes, list(system.initial))
     has_intrinsic = settings.task.intrinsic_noise
-    is_settled = is_written | is_exact
+    is_settled = np.isin(system.genes, list(system.initial)) | is_exact
     is_fixed = np.r_[
         [False] * len(system.infer),
         is_settled,
@@ -107,8 +140,19 @@ def _build_problem(system: System, populations: Populations, settings: Settings)
         [not has_intrinsic] * len(scale),
         [False] * len(outputs),
     ]
-    cloud = Cloud(
-        system, outputs, times, inputs, ~system.knocked_out(inputs), is_written, has_intrinsic, scale, space
+    stops, is_present = [time for time in times if time >= origin], ~system.knocked_out(inputs)
+    cloud = Particles(
+        system,
+        outputs,
+        times,
+        stops,
+        inputs,
+        is_present,
+        system.is_written(inputs),
+        is_logged,
+        has_intrinsic,
+        scale,
+        space,
     )
     shapes = _shapes((starts - mean) / spread, is_exact, settings.seed)
     note(
@@ -122,8 +166,8 @@ def _build_problem(system: System, populations: Populations, settings: Settings)
     return SnapshotProblem(cloud, snapshots, is_fixed, shapes)
 
 
-def _check_size(cloud: Cloud, settings: Settings) -> None:
-    model, genes = settings.model, len(cloud.gene_scale)
+def _check_size(problem: SnapshotProblem, settings: Settings) -> None:
+    cloud, model, genes = problem.cloud, settings.model, len(problem.cloud.gene_scale)
     # A particle has a state at each time, and the sines and cosines of at least 12 frequencies.
     particle = 8.0 * (2 * len(cloud.times) * len(cloud.inputs) * genes + 48)
     require_memory(particle * settings.task.particles, "The fit", "task.particles")
@@ -135,7 +179,19 @@ def _check_size(cloud: Cloud, settings: Settings) -> None:
             "model.starts",
         )
     else:
-        grids = model.bins ** min(genes, MOST_GRID_GENES) + model.normalisation_points
+        is_whole = cloud.outputs == cloud.system.genes and all(
+            np.isfinite(one.values).all() for one in problem.snapshots
+        )
+        is_plain = len(cloud.inputs) == 1 and not (cloud.has_intrinsic_noise or cloud.is_logged)
+        if not (
+            is_whole and is_plain and problem.snapshots[0].time == cloud.stops[0] and genes <= MOST_GRID_GENES
+        ):
+            raise BfgrnError(
+                f"model=paper puts a grid over the genes, so it needs at most {MOST_GRID_GENES}, each measured in "
+                "every cell from the start, one condition, no transform and no intrinsic noise. "
+                "The default model needs none of that."
+            )
+        grids = model.bins**genes + model.normalisation_points
         points = model.pde_points + model.initial_points + len(cloud.times) * grids
         keys = "model.bins, model.pde_points, model.initial_points, model.normalisation_points"
         require_network(model.width, model.depth, points, keys)

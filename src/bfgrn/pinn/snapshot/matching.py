@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.quasirandom import SobolEngine
 
 from bfgrn.data.populations import Snapshot
-from bfgrn.estimate.particles import Cloud
+from bfgrn.estimate.particles import Particles
 
 FREQUENCIES = 12  # for each measured output
 MOST_FREQUENCIES = 96
@@ -60,7 +60,7 @@ class _Target:
 class Matching:
     """`seen` is [T, B, Q, M, O], the noise-free outputs of the particles, and `noise` is [B, O]."""
 
-    def __init__(self, cloud: Cloud, snapshots: list[Snapshot], seed: int) -> None:
+    def __init__(self, cloud: Particles, snapshots: list[Snapshot], seed: int) -> None:
         pooled = torch.cat([snapshot.values for snapshot in snapshots])
         self.spread = (pooled - pooled.nanmean(0)).square().nanmean(0).sqrt()
         self.spread = torch.maximum(self.spread, 1e-3 * pooled.abs().nanmean(0)).clamp(min=1e-100)
@@ -114,7 +114,7 @@ class Matching:
             pulls.append(sums / len(centred) @ target.whitening)
         return torch.cat(pulls, 1)
 
-    def _target(self, cloud: Cloud, snapshot: Snapshot, seed: int) -> _Target:
+    def _target(self, cloud: Particles, snapshot: Snapshot, seed: int) -> _Target:
         columns = snapshot.values[0].isfinite().nonzero()[:, 0]
         cells = snapshot.values[:, columns]
         centre, width = cells.mean(0), torch.maximum(cells.std(0), 0.03 * self.spread[columns])

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.quasirandom import SobolEngine
 
-from bfgrn.messages import BfgrnError
 from bfgrn.pinn.adam import AdamSteps
-from bfgrn.pinn.snapshot.data import MOST_GRID_GENES, SnapshotData, SnapshotProblem
+from bfgrn.pinn.snapshot.data import SnapshotData, SnapshotProblem
 from bfgrn.pinn.snapshot.task import SnapshotTask
 from bfgrn.pinn.tangent import TangentNetwork
 from bfgrn.report.result import Result
 from bfgrn.settings import Settings
+from bfgrn.solve.ode import solve
+from bfgrn.systems.conditions import Conditions
 from bfgrn.training.full_batch import as_tensors
 
 # Of the paper's box. A side over 100 times longer or shorter is measured in a unit that gives it this length.
@@ -31,16 +32,8 @@ class PaperDensity(AdamSteps, SnapshotTask):
         self.z = nn.Parameter(torch.zeros(len(blueprint["system"]["infer"]), dtype=torch.float64))
 
     def initialise(self, data: SnapshotData) -> None:
-        cloud, snapshots, model = data.problem.cloud, data.problem.snapshots, self.settings.model
+        cloud, snapshots, model = data.batch.cloud, data.batch.snapshots, self.settings.model
         cells = np.vstack([snapshot.values for snapshot in snapshots])
-        is_plain = cloud.outputs == cloud.system.genes and np.isfinite(cells).all() and len(cloud.inputs) == 1
-        is_from_start = snapshots[0].time == cloud.times[0]
-        if not is_plain or not is_from_start or self.genes > MOST_GRID_GENES or cloud.has_intrinsic_noise:
-            raise BfgrnError(
-                f"model=paper puts a grid over the genes, so it needs at most {MOST_GRID_GENES}, each measured in "
-                "every cell from the start, one condition and no intrinsic noise. "
-                "The default model needs none of that."
-            )
         self.z.data = torch.tensor(cloud.space.clip(cloud.space.centre)[: len(self.z)])
         low, high = np.quantile(cells, [0.001, 0.999], axis=0)
         if model.box:
@@ -55,38 +48,32 @@ class PaperDensity(AdamSteps, SnapshotTask):
         for name, value in given.items():
             self.register_buffer(name, value, persistent=False)
 
-    def on_train_batch_start(self, problem: SnapshotProblem, index: int) -> None:
-        return None
-
-    def on_train_epoch_end(self) -> None:
-        return None
-
     def weighted_losses(self, problem: SnapshotProblem) -> dict[str, tuple[float, Tensor]]:
         terms = self._losses(problem, dict(self.named_buffers()))
         return dict(zip(terms, zip(self.settings.model.weights, terms.values(), strict=True), strict=True))
 
     def space_of(self, problem: SnapshotProblem) -> Any:
-        return problem.cloud.space.first(len(self.z))
+        return problem.cloud.space[: len(self.z)]
 
     def evaluate(self, data: SnapshotData) -> Result:
-        problem, z = as_tensors(data.problem, self.device), self.z.detach()
+        problem, z = as_tensors(data.batch, self.device), self.z.detach()
         with torch.inference_mode():
-            search = self.new_search(problem, z[None])
-            search.run(stages=8, steps=30)
-        own = self.space_of(data.problem).values(z.numpy())
+            search = self.search_from(problem, z[None])
+            while search.stages < 8 and not search.is_over:
+                list(search.stage(30))
+        own = self.space_of(data.batch).values(z.numpy())
         result = self.conclude(data, search, own)
 
         # The paper's measures (section 2.1.6): the loss at fresh points, and the density against the solver's.
-        fitted = self.population(self.fitted_circuit())
-        times = np.array([snapshot.time for snapshot in data.problem.snapshots])
-        fitted.system = fitted.system.with_values(own)
-        origins = problem.cloud.system.origins_of(problem.cloud.outputs)
-        solved = fitted.moved(self.first + origins, times[0], times, 0, np.random.default_rng(0))
-        solved = solved[..., : self.genes] - origins
-        measured = [snapshot.values for snapshot in data.problem.snapshots]
+        cloud, times = data.batch.cloud, np.array([snapshot.time for snapshot in data.batch.snapshots])
+        conditions = Conditions.constant(np.tile(cloud.inputs, (len(self.first), 1, 1)), times[0])
+        solved = solve(cloud.system, conditions, times, self.first[:, None], own, cloud.gene_scale, 1e-6)
+        measured = [snapshot.values for snapshot in data.batch.snapshots]
         fresh = self._losses(problem, self._training_set(measured, self.settings.seed + 1))
         result.metrics["test_loss"] = sum(term.item() for term in fresh.values())
-        against_solver = self._losses(problem, self._training_set(list(solved), 0))
+        against_solver = self._losses(
+            problem, self._training_set(list(solved.states[:, :, 0].swapaxes(0, 1)), 0)
+        )
         result.metrics["network_solver_mse"] = against_solver["data_loss"].item()
         return result
 

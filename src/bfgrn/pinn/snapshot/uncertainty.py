@@ -19,7 +19,7 @@ class Uncertainty(NamedTuple):
 def uncertainty_of(search: CloudSearch, replicates: int) -> Uncertainty:
     """At the best start. It leaves `search` with other particles than it was fitted with."""
     z, count, matching = search.z[:1], len(search.cloud.system.infer), search.matching
-    search.stage = max(search.stage, 1)
+    search.stages = max(search.stages, 1)
     matching.reweigh(*search.outputs(z))
     residuals = search.residuals(z)
     jacobian = search.jacobian(z)[0].cpu().numpy()
@@ -28,7 +28,7 @@ def uncertainty_of(search: CloudSearch, replicates: int) -> Uncertainty:
     from_particles = (search.residuals(z) - residuals).square().sum().item() / 2
     from_cells = matching.expected_squares()
     terms = max(from_cells - len(jacobian), 1)
-    inverse = Covariance.of((jacobian @ jacobian.T)[None], len(jacobian))
+    inverse = Covariance.of((jacobian @ jacobian.T)[None], np.arange(len(jacobian))[None])
     covariance = inverse.shared[:count, :count] * (1 + from_particles / max(from_cells, 1))
     freedom = np.inf
     if replicates > 1:

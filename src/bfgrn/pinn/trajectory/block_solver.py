@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 
 
 def solve_chain(
-    first: Tensor, windows: Iterable[Tensor], damping: Tensor, shared_damping: Tensor
+    first: Tensor, windows: Iterable[Tensor], damping: Tensor, shared_damping: Tensor, places: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Minimise a sum of forms over N series of K windows, for B problems at once.
 
@@ -22,13 +22,15 @@ def solve_chain(
     windows
         Chunks [B, N, k, f, f] of the K windows in order, over (inner values, left node, right node, shared, 1).
     damping, shared_damping
-        [B] for the values, and [B, P] for the shared unknowns.
+        [B] for the values, and [B, Q] for the shared unknowns.
+    places
+        [N, P]: which of the Q shared unknowns each series has.
 
     Returns
     -------
-    The values, [B, N, nodes, S] in the order of time, and the shared unknowns, [B, P].
+    The values, [B, N, nodes, S] in the order of time, and the shared unknowns, [B, Q].
     """
-    border = shared_damping.shape[1] + 1
+    border, count = places.shape[1] + 1, shared_damping.shape[1]
     size = first.shape[-1] - border
     damping = damping[:, None, None]
     carried, inner_gains, left_gains = first, [], []
@@ -42,9 +44,12 @@ def solve_chain(
             carried, gain = _eliminate(form, size, damping)
             left_gains.append(gain)
     reduced, last_gain = _eliminate(carried, size, damping)
-    shared = -_eliminate(reduced.sum(1), border - 1, shared_damping)[1]  # [B, P, 1]
+    places = pad(places, (0, 1), value=count)
+    entries = (places[..., None] * (count + 1) + places[:, None]).flatten()
+    whole = reduced.new_zeros(len(reduced), (count + 1) ** 2).index_add_(1, entries, reduced.flatten(1))
+    shared = -_eliminate(whole.unflatten(1, (count + 1, -1)), count, shared_damping)[1]  # [B, Q, 1]
 
-    tail = pad(shared, (0, 0, 0, 1), value=1.0)[:, None].expand(-1, first.shape[1], -1, -1)
+    tail = pad(shared, (0, 0, 0, 1), value=1.0)[:, places]
     backwards = [-last_gain @ tail]
     for gain in reversed(left_gains):
         backwards.append(-gain @ torch.cat([backwards[-1], tail], -2))

@@ -1,4 +1,4 @@
-"""From AnnData to the course that a trajectory PINN is trained on."""
+"""From AnnData to the problem that a trajectory fit solves."""
 
 import dataclasses
 
@@ -6,85 +6,91 @@ import numpy as np
 from anndata import AnnData
 
 from bfgrn.data.memory import require_network
-from bfgrn.data.times import require_times, time_text
-from bfgrn.data.tracks import Tracks, gather_tracks
-from bfgrn.estimate.matching import check_columns, held_out, transformed
-from bfgrn.estimate.problem import Course, build_course
-from bfgrn.messages import BfgrnError, listed, note, suggest
+from bfgrn.data.times import time_text
+from bfgrn.estimate.building import build_problem
+from bfgrn.estimate.experiments import held_out, is_logged, tracks_of, transformed
+from bfgrn.estimate.problem import Problem
+from bfgrn.messages import BfgrnError, listed, note
 from bfgrn.pinn.trajectory.mesh import bytes_per_start
-from bfgrn.settings import DataSettings, Settings
+from bfgrn.settings import Settings
 from bfgrn.systems.system import System
 from bfgrn.training.full_batch import FullBatch
 
 MOST_BYTES = 1.6e10
 
 
-class CourseData(FullBatch[Course]):
+class CourseData(FullBatch[Problem]):
+    """The batch is `problem` with its replicates pooled, and `group` is the place of each series in it."""
+
     def __init__(self, adata: AnnData, system: System, settings: Settings) -> None:
         adata, self.transform = transformed(adata, system, settings.data)
+        self.is_logged, self.is_held_out = is_logged(system, self.transform), held_out(adata, settings.data)
         self.tracks = tracks_of(adata, system, settings.data)
-        self.is_held_out = held_out(adata, settings.data)
+        for name, column in system.varies_by.items():
+            if column not in self.tracks.labels:
+                raise BfgrnError(f"{name} varies by '{column}', but the data has no such column.")
         values = self.tracks.values.copy()
         values[tuple(index[self.is_held_out] for index in self.tracks.place)] = np.nan
-        course = build_course(
-            system, dataclasses.replace(self.tracks, values=values), settings.data.exact_start
+        fitted = dataclasses.replace(self.tracks, values=values)
+        self.problem = problem = build_problem(
+            system, fitted, adata.obs, settings.data.exact_start, settings.task.noise, self.is_logged
         )
-        _check_fit_is_possible(course)
-        if (model := settings.model).name == "paper":
-            require_network(
-                model.width,
-                model.depth,
-                model.collocation_points,
-                "model.collocation_points",
-                len(course.times),
+        if not np.isfinite(problem.values[problem.times > problem.conditions.since[:, :1]]).any():
+            raise BfgrnError(
+                "No series has a measurement after its first time point, and a fit needs at least two times. "
+                "Check data.time_key, data.series_key and data.cell_key."
             )
-        self.given_noise = _given_noise(settings.task.noise, course.outputs)
-        _describe(course)
-        super().__init__(adata, course, settings.model.steps)
+        finite = problem.times[np.isfinite(problem.times)]
+        self.end = float(finite.max()) if (finite > problem.conditions.origin.min()).any() else np.inf
+        _describe(problem)
+
+        model = settings.model
+        pooled, self.group = problem.pooled()
+        self.beyond_network = _beyond_network(problem) if model.name != "shooting" else ""
+        has_network = model.name != "shooting" and not self.beyond_network
+        if not has_network and (model.name == "paper" or not settings.task.polish):
+            raise BfgrnError(
+                f"model=paper and task.polish=false give a PINN's own estimate, but no PINN is trained on "
+                f"{self.beyond_network or 'model=shooting'}. Leave them out."
+            )
+        if has_network:
+            _check_size(pooled, settings)
+        super().__init__(adata, pooled, model.steps if model.name == "paper" else 1)
 
 
-def tracks_of(adata: AnnData, system: System, settings: DataSettings) -> Tracks:
-    check_columns(adata, system, settings)
-    times = require_times(adata, settings)
-    tracks = gather_tracks(adata, times, system.cells if system.tissue else None, system.inputs)
-    tracks.columns = system.spelled(tracks.columns)
-    return tracks
+def _beyond_network(problem: Problem) -> str:
+    """What the problem has that a smooth network of time, from a given start, cannot represent."""
+    features = {
+        "events": problem.system.events,
+        "steady states": problem.conditions.is_settled.any() or np.isinf(problem.times).any(),
+        "a switch that moves with genes or parameters": problem.system.has_moving_switch,
+    }
+    return " or ".join(name for name, is_present in features.items() if is_present)
 
 
-def _check_fit_is_possible(course: Course) -> None:
-    system = course.system
-    if not np.isfinite(course.values[course.times > course.times[:, :1]]).any():
+def _check_size(problem: Problem, settings: Settings) -> None:
+    if (needed := bytes_per_start(problem)) > MOST_BYTES:
         raise BfgrnError(
-            "No series has a measurement after its first time point, and a fit needs at least two times. "
-            "Check data.time_key, data.series_key and data.cell_key."
-        )
-    if (needed := bytes_per_start(course)) > MOST_BYTES:
-        raise BfgrnError(
-            f"{len(course.times)} series of {system.cells} coupled cells need about {needed / 1e9:.0f} GB, and the "
-            f"limit is {MOST_BYTES / 1e9:.0f} GB. Fit a smaller tissue or fewer series."
+            f"{len(problem.times)} series of {problem.system.cells} coupled cells need about {needed / 1e9:.0f} GB, "
+            f"and the limit is {MOST_BYTES / 1e9:.0f} GB. Fit a smaller tissue or fewer series, or set model=shooting."
         )
     note(f"The fit needs about {max(needed / 1e6, 1):.0f} MB of memory for each start.")
+    if (model := settings.model).name == "paper":
+        require_network(
+            model.width, model.depth, model.collocation_points, "model.collocation_points", len(problem.times)
+        )
 
 
-def _given_noise(noise: float | dict[str, float], outputs: list[str]) -> np.ndarray:
-    if not isinstance(noise, dict):
-        return np.full(len(outputs), noise)
-    for name in noise:
-        if name not in outputs:
-            raise BfgrnError(f"task.noise names '{name}', which is not measured. {suggest(name, outputs)}")
-    return np.array([noise.get(name, np.nan) for name in outputs])
-
-
-def _describe(course: Course) -> None:
-    system = course.system
+def _describe(problem: Problem) -> None:
+    system = problem.system
     cells = f" of {system.cells} cells" if system.cells > 1 else ""
     note(
-        f"{len(course.times)} series{cells}, from t = {time_text(course.times.min())} to "
-        f"{time_text(course.times.max())}, with {np.isfinite(course.values).sum()} measured values "
-        f"of {listed(course.outputs)}."
+        f"{len(problem.times)} series{cells}, from t = {time_text(problem.conditions.origin.min())} to "
+        f"{time_text(problem.times.max())}, with {np.isfinite(problem.values).sum()} measured values "
+        f"of {listed(problem.outputs)}."
     )
-    if hidden := [gene for gene in system.genes if gene not in course.outputs]:
+    if hidden := [gene for gene in system.genes if gene not in problem.outputs]:
         note(f"Not measured directly: {listed(hidden)}.")
     if system.dosed:
-        note(f"Knocked out in some series, and held at 0 there: {listed(system.dosed)}.")
-    note(f"To estimate: {listed(system.infer, 20)}, and {course.is_free.sum()} initial values.")
+        note(f"Knocked out in some series, and held off there: {listed(system.dosed)}.")
+    note(f"To estimate: {listed(problem.names, 20)}, and {problem.is_free.sum()} initial values.")

@@ -6,54 +6,58 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bfgrn.estimate.problem import Course
+from bfgrn.estimate.problem import Problem
 from bfgrn.estimate.scales import ParameterSpace
 from bfgrn.pinn.adam import AdamSteps
 from bfgrn.pinn.tangent import TangentNetwork
 from bfgrn.pinn.trajectory.data import CourseData
-from bfgrn.pinn.trajectory.task import TrajectoryTask
+from bfgrn.pinn.trajectory.task import PinnTask
 from bfgrn.settings import Settings
 
 WARP = 20.0  # courses change fastest at their start, so the network's input is log(1 + WARP·τ)
 
 
-class PaperPinn(AdamSteps, TrajectoryTask):
+class PaperPinn(AdamSteps, PinnTask):
     points: Tensor
 
     def __init__(self, settings: Settings, blueprint: dict[str, Any]) -> None:
         super().__init__(settings, blueprint)
         model, inputs = settings.model, blueprint["inputs"]
-        series, states = len(inputs), len(inputs[0]) * len(blueprint["gene_scale"])
+        series, states = blueprint.get("networks", len(inputs)), len(inputs[0]) * len(blueprint["gene_scale"])
         self.network = TangentNetwork(series, 1, states, model.width, model.depth)
-        self.z = nn.Parameter(torch.zeros(len(blueprint["system"]["infer"]), dtype=torch.float64))
+        self.z = nn.Parameter(torch.zeros(len(self.names), dtype=torch.float64))
         points = torch.expm1(torch.linspace(0, math.log1p(WARP), model.collocation_points)) / WARP
         self.register_buffer("points", points.repeat(series, 1), persistent=False)
 
     def initialise(self, data: CourseData) -> None:
         self.z.data = torch.tensor(data.problem.space.clip(data.problem.space.centre))
 
-    def space_of(self, course: Course) -> ParameterSpace:
-        return course.space
+    def space_of(self, problem: Problem) -> ParameterSpace:
+        return problem.space
 
-    def weighted_losses(self, course: Course) -> dict[str, tuple[float, Tensor]]:
+    def weighted_losses(self, problem: Problem) -> dict[str, tuple[float, Tensor]]:
         """The mean squared residuals of Eq. 1, of the initial state and of the data, in natural units."""
-        count, parameters, inputs = self.points.shape[1], course.space.values(self.z), course.inputs[:, None]
-        outputs = self._solution(torch.cat([self.points, course.fractions], 1))
-        scaled, slopes = (output.double().unflatten(-1, course.known.shape[1:]) for output in outputs)
-        states = scaled * course.gene_scale
+        count, times = self.points.shape[1], problem.at(self.points)
+        own = problem.space.values(self.z)[problem.places]
+        parameters = own[:, None, None]
+        outputs = self._solution(torch.cat([self.points, problem.fractions], 1))
+        scaled, slopes = (output.double().unflatten(-1, problem.known.shape[1:]) for output in outputs)
+        states = scaled * problem.gene_scale
 
-        rates = course.system.rates(course.at(self.points)[..., None], states[:, :count], parameters, inputs)
-        spans = course.spans[..., None, None]
+        rates = problem.system.rates(
+            times[..., None], states[:, :count], parameters, problem.conditions.at(times)
+        )
+        spans = problem.spans[..., None, None]
         # A series with one time point has no equation to obey.
         ode = (
-            (slopes[:, :count] - spans * rates / course.gene_scale)
-            * course.time_scale
-            / spans.clamp(min=course.time_scale)
+            (slopes[:, :count] - spans * rates / problem.gene_scale)
+            * problem.time_scale
+            / spans.clamp(min=problem.time_scale)
         )
-        initial = (states[:, 0] - course.initial_state(parameters, states[:, 0])[0]) / course.gene_scale
-        predicted = course.observe(course.times[..., None], states[:, count:], parameters, inputs)
-        is_measured = course.values.isfinite()
-        data = torch.where(is_measured, predicted - course.values, 0) / course.output_scale
+        initial = (states[:, 0] - problem.initial_state(own, states[:, 0])[0]) / problem.gene_scale
+        predicted = problem.observe(problem.times[..., None], states[:, count:], parameters, problem.inputs)
+        is_measured = problem.values.isfinite()
+        data = torch.where(is_measured, predicted - problem.values, 0) / problem.output_scale
         model = self.settings.model
         # At full weight from the start, a heavy ODE loss holds the network at some solution far from the data.
         ramp = min(1.5 * self.current_epoch / (self.settings.trainer.max_epochs or 1), 1)
@@ -62,9 +66,6 @@ class PaperPinn(AdamSteps, TrajectoryTask):
             "data_loss": (model.data_weight, data.square().sum() / is_measured.sum()),
             "initial_loss": (model.initial_weight, initial.square().mean()),
         }
-
-    def candidates(self) -> Tensor:
-        return self.z[None]
 
     def scaled_states(self, fractions: Tensor) -> Tensor:
         return self._solution(fractions)[0][None]

@@ -1,151 +1,133 @@
-"""From a trained network to estimates, and how far they can be trusted."""
+"""From the end of a search to estimates, and how far they can be trusted."""
 
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from bfgrn.analysis.fitted import FittedSystem
+from bfgrn.analysis.predict.courses import fill_rows
+from bfgrn.estimate.information import sums_of_squares
 from bfgrn.estimate.intervals import EQUALLY_GOOD, parameter_table
 from bfgrn.estimate.misfit import missed_outputs
-from bfgrn.estimate.polish import MOST_STEPS, Estimate, polish
-from bfgrn.estimate.problem import Course
+from bfgrn.estimate.noise_choice import noise_kinds
+from bfgrn.estimate.polish import Estimate
 from bfgrn.io.writing import as_table
-from bfgrn.messages import BfgrnError
+from bfgrn.messages import listed
 from bfgrn.pinn.trajectory.data import CourseData
-from bfgrn.pinn.trajectory.prediction import fill_rows
-from bfgrn.report.courses import draw_courses
+from bfgrn.report.courses import draw_doses
 from bfgrn.report.parameters import describe_parameters
-from bfgrn.report.result import Result
-from bfgrn.solve.solver import SolverError, solve_each
+from bfgrn.report.result import Result, Severity
 
-GRID = np.linspace(0, 1, 100)
-ROUGH = 1e-6  # the tolerance of solutions that are only drawn or compared with the network
-AGREES = 0.02  # a network this close to the solver, relative to the genes' sizes, has solved the ODE
-
-
-@dataclass
-class NetworkFit:
-    """What training left: B starts, the best first."""
-
-    z: np.ndarray  # [B, P]
-    states: Callable[[np.ndarray], np.ndarray]  # fractions of each series, [Q] or [N, Q], to [B, N, Q, C, G]
+_WORDS = {
+    "normal": "normal",
+    "lognormal": "log-normal, a share of each value",
+    "both": "normal and log-normal together",
+    "log1p": "normal on log(1 + x)",
+}
 
 
-def best_estimates(data: CourseData, network: NetworkFit, polishes: bool) -> list[Estimate]:
-    """Each start scored against the solver, after the polish if there is one; the best first."""
-    estimates = []
-    for z, start in zip(network.z, network.states(GRID[:1])[:, :, 0], strict=True):
-        with suppress(SolverError):
-            estimates.append(polish(data.problem, z, start, data.given_noise, MOST_STEPS if polishes else 0))
-    if not estimates:
-        raise BfgrnError(
-            "With every estimate that was found, the system's solution blows up or has no finite value. Check that "
-            "each equation has a decay term and divides by nothing that can be 0, or add bounds."
-        )
-    return sorted(estimates, key=lambda estimate: estimate.deviance) if polishes else estimates
+def fitted_system(data: CourseData, z: np.ndarray, start: np.ndarray) -> FittedSystem:
+    problem = data.problem
+    system = problem.system.with_values(problem.space.values(z), problem.names).replace(origins={})
+    start = start + problem.system.origins_of(system.genes)
+    fitted = FittedSystem(system, problem.conditions, start, data.tracks.labels, data.end, problem.gene_scale)
+    return replace(fitted, is_logged=data.is_logged)
 
 
-def judge(data: CourseData, network: NetworkFit, estimates: list[Estimate], polished: bool) -> Result:
-    course, best = data.problem, estimates[0]
-    solution, noise = best.solution, best.noise
-    parameters, times = course.space.values(solution.z), course.at(GRID)
-    curves = solve_each(
-        course.system, times, solution.start, parameters, course.inputs, course.gene_scale, ROUGH
-    )
-    network_curves = network.states(GRID)[0]
-    gap = float(np.sqrt(np.mean(((network_curves - curves) / course.gene_scale) ** 2)))
-    is_unmoved = np.array_equal(solution.z, network.z[0])  # then the solver has run for the network too
-    converged = best.converged if polished else gap < AGREES
-    missed = missed_outputs(course, solution.predicted, noise)
-
-    covariance = best.covariance
+def judge(
+    data: CourseData,
+    estimates: list[Estimate],
+    other_noises: list[Estimate],
+    own: np.ndarray | None,
+    converged: bool,
+) -> Result:
+    """`own` holds the PINN's estimates if they were polished."""
+    best = estimates[0]
+    problem, noise = best.problem, best.noise
     table, reasons = parameter_table(
-        course.system.infer,
-        course.space,
-        solution.z,
-        np.where(covariance.is_singular, np.inf, np.diag(covariance.shared)),
+        problem.names,
+        problem.space,
+        best.z,
+        _variance(best),
         0 if noise.has_too_few_values else np.inf if noise.is_given.all() else noise.freedom.sum(),
-        [other.solution.z for other in estimates[1:] if other.deviance < best.deviance + EQUALLY_GOOD],
+        [other.z for other in estimates[1:] if other.deviance < best.deviance + EQUALLY_GOOD],
+        [(other.z, _variance(other)) for other in other_noises],
     )
     result = describe_parameters(
-        table,
-        reasons,
-        course.space.values(network.z[0]) if polished else None,
-        data.adata,
-        converged=converged,
-        missed=missed,
+        table, reasons, own, data.adata, converged=converged, missed=missed_outputs(best)
     )
     if noise.has_too_few_values:
-        unknowns = len(table) + course.is_free.sum()
-        result.verdict.insert(
-            0,
-            f"There are too few observations: {noise.counts.sum()} values for {unknowns} unknowns leave nothing to "
-            "judge the fit or the noise by. Measure more, or give the noise level as task.noise.",
+        result.doubt(
+            f"There are too few observations: {noise.counts.sum()} values for {len(table) + problem.is_free.sum()} "
+            "unknowns leave nothing to judge the fit or the noise by. Measure more, "
+            "or give the noise level as task.noise.",
+            Severity.FAILURE,
         )
-    doubt = (
-        ", so the PINN's own estimates are less reliable than the solver's"
-        if polished and not gap < AGREES
-        else ""
-    )
-    result.verdict.append(
-        f"The network differs from the solver's solution by {gap:.2%} of the genes' sizes{doubt}."
-    )
 
-    rmse = np.sqrt(solution.squares / noise.counts)
-    likeliest = np.where(noise.is_given, noise.level, np.maximum(rmse, 1e-12 * course.output_scale))
-    result.metrics |= {
-        "rmse_geometric_mean": np.exp(np.log(rmse.clip(min=1e-300)).mean()),
-        "log_likelihood": -replace(noise, likeliest=likeliest).deviance(solution.squares) / 2,
-        "network_gap": gap,
-        **_network_measures(course, network, network_curves, curves if is_unmoved else None),
-    }
-    fitted = fill_rows(data.adata, data.tracks, course, solution.states, parameters)
-    result.tables |= {
-        "noise.csv": pd.DataFrame(
-            {"name": course.outputs, "noise": noise.level, "rmse": rmse, "values": noise.counts}
-        ),
-        "fitted.csv": as_table(fitted),
-    }
+    fitted = fitted_system(data, best.z, best.evaluation.start)
+    states = best.evaluation.states + problem.system.origins_of(problem.system.genes)
+    rows, measured = fill_rows(data.adata, data.tracks, fitted, states), data.adata.to_df().to_numpy(float)
+    measured = np.log1p(measured) if data.is_logged else measured
+    _describe_noise(result, best)
+    result.tables["fitted.csv"] = as_table(rows)
     if data.is_held_out.any():
-        errors = (fitted.X[:, : data.adata.n_vars] - data.adata.to_df().to_numpy())[data.is_held_out]
+        errors = (rows.X[:, : data.adata.n_vars] - measured)[data.is_held_out]
         result.metrics["holdout_rmse"] = np.sqrt(np.nanmean(errors**2))
-        result.verdict.append(
+        result.say(
             f"On the {len(errors)} rows held out of the fit, the RMSE is {result.metrics['holdout_rmse']:.3g}."
         )
-    result.figures = {
-        "Data, solver and network": partial(
-            draw_courses, course, data.tracks, parameters, times, curves, network_curves
+    if (is_steady := np.isinf(problem.times[data.tracks.place[:2]])).any():
+        series = data.tracks.place[0][is_steady]
+        doses = pd.DataFrame(
+            fitted.inputs[series, 0, : len(fitted.system.inputs)], columns=list(fitted.system.inputs)
         )
-    } | result.figures
+        values = rows.X[is_steady, : data.adata.n_vars], measured[is_steady]
+        result.figures = {
+            "Steady states": partial(draw_doses, doses, data.tracks.columns, *values)
+        } | result.figures
     return result
 
 
-def _network_measures(
-    course: Course, network: NetworkFit, curves: np.ndarray, solved: np.ndarray | None
-) -> dict[str, float]:
-    """Two of the paper's measures (section 2.1.6), for the network's own estimates, in the user's units."""
-    parameters, inputs, step = course.space.values(network.z[0]), course.inputs[:, None], 2e-4
-    start = course.initial_state(parameters, curves[:, 0])[0]
-    fresh = (GRID[1:] + GRID[:-1]) / 2
-    before, after = (network.states(fresh + shift)[0] for shift in (-step, step))
-    slopes = (after - before) / (2 * step * np.where(course.spans > 0, course.spans, np.nan)[..., None, None])
-    with np.errstate(all="ignore"):
-        ode = slopes - course.system.rates(
-            course.at(fresh)[..., None], (before + after) / 2, parameters, inputs
-        )
-        seen = course.observe(
-            course.times[..., None], network.states(course.fractions)[0], parameters, inputs
-        )
-    measures = {
-        "test_loss": sum(np.nanmean(term**2) for term in (ode, curves[:, 0] - start, seen - course.values))
+def _variance(estimate: Estimate) -> np.ndarray:
+    return np.where(estimate.covariance.is_singular, np.inf, np.diag(estimate.covariance.shared))
+
+
+def _describe_noise(result: Result, best: Estimate) -> None:
+    problem, noise, model = best.problem, best.noise, best.problem.noise
+    kinds, squares = np.array(noise_kinds(best)), sums_of_squares(best.gram)
+    errors = np.sqrt(np.mean(np.nan_to_num(model.errors) ** 2, axis=(0, 1, 2)))
+    misses = np.nansum((best.evaluation.predicted - problem.values) ** 2, axis=(0, 1, 2))
+    rmse = np.sqrt(np.where(kinds == "log1p", squares, misses) / noise.counts)
+    result.tables["noise.csv"] = pd.DataFrame(
+        {
+            "name": problem.outputs,
+            "noise": np.where(model.has_errors, errors, np.where(kinds == "lognormal", 0, noise.level)),
+            "rmse": rmse,
+            "values": noise.counts,
+            "kind": kinds,
+            "relative_noise": np.where(model.has_errors, 0, noise.level / model.knee),
+        }
+    )
+    # The likelihood is at its own maximum, without the floor and the borrowing that the intervals have.
+    together = model.group == model.group[:, None]
+    likeliest = np.sqrt(together @ squares / (together @ noise.counts)).clip(1e-12 * model.size)
+    deviances = replace(noise, likeliest=np.where(noise.is_given, noise.likeliest, likeliest)).deviances(
+        squares
+    )
+    result.metrics |= {
+        "rmse_geometric_mean": np.exp(np.log(rmse.clip(min=1e-300)).mean()),
+        "log_likelihood": -np.sum(deviances + model.stretch) / 2,
     }
-    with suppress(SolverError):
-        if solved is None:
-            solved = solve_each(
-                course.system, course.at(GRID), start, parameters, course.inputs, course.gene_scale
-            )
-        measures["network_solver_mse"] = np.mean((curves - solved) ** 2)
-    return measures
+    words = np.array(
+        [
+            _WORDS[kind] + " with the given standard errors" * bool(has)
+            for kind, has in zip(kinds, model.has_errors, strict=True)
+        ]
+    )
+    parts = [
+        f"{word} for {listed(np.array(problem.outputs)[words == word], 5)}" for word in dict.fromkeys(words)
+    ]
+    chosen = " That was chosen from the data; task.noise sets it." * ("auto" in model.kinds)
+    result.say(f"The noise is taken to be {words[0] if len(parts) == 1 else '; '.join(parts)}.{chosen}")

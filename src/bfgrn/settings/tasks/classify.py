@@ -46,4 +46,7 @@ SPEC = TaskSpec(
         *(Classifier(name=name, linear_path=False, noise=float(name == "mlp")) for name in BASELINES),
     ],
     module="bfgrn.bfreg.classify:ClassifyTask",
+    headline_metrics=("macro_f1", "accuracy", "macro_auc"),
+    higher_is_better=True,
+    summary="bfgrn.bfreg.sweeps:summarise",
 )

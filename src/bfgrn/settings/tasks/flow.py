@@ -63,4 +63,6 @@ SPEC = TaskSpec(
         FlowNetwork(name="mlp_s", head=16),
     ],
     module="bfgrn.bfreg.flow.task:FlowTask",
+    headline_metrics=("w1", "previous_w1"),
+    summary="bfgrn.bfreg.sweeps:summarise",
 )

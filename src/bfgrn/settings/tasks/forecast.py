@@ -56,4 +56,6 @@ SPEC = TaskSpec(
         *(Forecaster(name=name, decoder="mlp", early_stopping=True) for name in BASELINES),
     ],
     module="bfgrn.bfreg.forecast.task:ForecastTask",
+    headline_metrics=("mse", "mean_change_mse"),
+    summary="bfgrn.bfreg.sweeps:summarise",
 )

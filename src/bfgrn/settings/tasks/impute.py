@@ -42,4 +42,6 @@ SPEC = TaskSpec(
         *(Imputer(name=name, linear_path=False) for name in BASELINES),
     ],
     module="bfgrn.bfreg.impute:ImputeTask",
+    headline_metrics=("mse", "factor_mse"),
+    summary="bfgrn.bfreg.sweeps:summarise",
 )

@@ -42,4 +42,5 @@ SPEC = TaskSpec(
     task=Regress(),
     models=[FeedForward()],
     module="bfgrn.pinn.regress.task:RegressTask",
+    headline_metrics=("error_inside", "error_outside", "flagged_outside"),
 )

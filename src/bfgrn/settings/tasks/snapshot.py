@@ -57,4 +57,6 @@ SPEC = TaskSpec(
     task=Snapshot(),
     models=[Characteristics(), PaperDensity()],
     module="bfgrn.pinn.snapshot.task:SnapshotTask",
+    headline_metrics=("parameter_error", "pinn_parameter_error", "network_solver_mse", "test_loss"),
+    fits_equations=True,
 )

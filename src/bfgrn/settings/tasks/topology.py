@@ -36,4 +36,7 @@ SPEC = TaskSpec(
     task=Topology(),
     models=[SparseHill()],
     module="bfgrn.topology.task:TopologyTask",
+    headline_metrics=("auprc", "auroc", "held_out_gain", "circuit_explained"),
+    summary="bfgrn.topology.sweeps:summarise",
+    fits_equations=True,
 )

@@ -1,7 +1,7 @@
 """Settings of task=trajectory."""
 
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from bfgrn.settings.base import (
     Count,
@@ -15,11 +15,13 @@ from bfgrn.settings.base import (
     Width,
 )
 
+Noise = Positive | Literal["auto", "normal", "lognormal", "both"]  # a known standard deviation, or a kind
+
 
 @dataclass(kw_only=True)
 class Trajectory(TaskSettings):
     name: str = "trajectory"
-    noise: Positive | dict[str, Positive] = field(default_factory=dict)  # known standard deviations
+    noise: Noise | dict[str, Noise] = field(default_factory=dict)
     polish: bool = True
 
 
@@ -47,9 +49,18 @@ class PaperPinn(ModelSettings):
     epochs: ClassVar[int] = 16
 
 
+@dataclass(kw_only=True)
+class Shooting(ModelSettings):
+    name: str = "shooting"
+    starts: Starts = 8  # in an epoch
+    epochs: ClassVar[int] = 6
+
+
 SPEC = TaskSpec(
     question="which parameters produced these tracked cells or time courses?",
     task=Trajectory(),
-    models=[GaussNewtonPinn(), PaperPinn()],
+    models=[GaussNewtonPinn(), PaperPinn(), Shooting()],
     module="bfgrn.pinn.trajectory.task:TrajectoryTask",
+    headline_metrics=("parameter_error", "pinn_parameter_error", "network_solver_mse", "test_loss"),
+    fits_equations=True,
 )

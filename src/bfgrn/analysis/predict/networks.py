@@ -7,45 +7,40 @@ import pandas as pd
 from anndata import AnnData
 
 from bfgrn import keys
+from bfgrn.analysis.fitted import FittedSystem
 from bfgrn.data.genes import align, match_names
 from bfgrn.data.knockouts import check_knockouts, knocked_out
 from bfgrn.data.memory import require_rows
 from bfgrn.data.names import find_column
-from bfgrn.data.times import parse_times, time_text
+from bfgrn.data.populations import input_levels
+from bfgrn.data.times import time_text, wanted_times
 from bfgrn.io.writing import as_table, users_columns
 from bfgrn.messages import BfgrnError, listed, note, warn
 from bfgrn.report.courses import draw_rows
 from bfgrn.report.result import Result
 from bfgrn.settings import Settings
-from bfgrn.solve.circuit import Circuit
-from bfgrn.solve.simulation import as_anndata
-from bfgrn.solve.solver import solve
+from bfgrn.systems.conditions import Conditions
 from bfgrn.systems.system import System
-from bfgrn.topology.expression import input_levels
-from bfgrn.training.circuit import knockout_labels
+from bfgrn.systems.treatments import with_doses
 
 POINTS = 11
 
 
-def predict_cells(circuit: Circuit, measured: list[str], adata: AnnData | None, settings: Settings) -> Result:
-    """One row for each start and time. Every row of `adata` is a start. Training had the genes `measured`."""
-    system, start, inputs, (origin, end) = circuit.system, circuit.start, circuit.inputs, circuit.period
+def predict_network(fitted: FittedSystem, adata: AnnData | None, settings: Settings) -> Result:
+    """One row for each start and time. Every row of `adata` is a start."""
     if adata is not None:
-        _check_conditions(system, measured, adata)
-        system, start, inputs = _starts(circuit, adata)
-        duration, origin = end - origin, _common_time(adata)
-        end = origin + duration
-    times = np.linspace(origin, end, POINTS)
-    if settings.times is not None:
-        times = np.unique(parse_times(settings.times))
-    if not len(times) or not (times >= origin).all():
+        _check_conditions(fitted.system, fitted.blueprint["transform"]["genes"], adata)
+        fitted = _from_rows(fitted, adata)
+    system, start, origin = fitted.system, fitted.start, fitted.conditions.origin[0]
+    times = wanted_times(settings.times, steady=True)
+    times = np.linspace(origin, fitted.end, POINTS) if times is None else times
+    if times[0] < origin:
         raise BfgrnError(
             f"times={settings.times} needs one or more times, none before the start at {time_text(origin)}."
         )
     require_rows(len(start) * len(times), len(system.genes), "A prediction", "the number of times")
-    states = solve(system, np.r_[origin, times], start, system.values(), inputs, circuit.scale, 1e-6)[:, 1:]
-    rows = as_anndata(system, states, system.genes, times, inputs)
-    figure = partial(draw_rows, rows)
+    rows = fitted.rows(fitted.simulate(times, 1e-6), system.genes, times)
+    figure = partial(draw_rows, rows, system.inputs)
     verdict = f"The circuit was solved from {len(start):,} of the first cells of training."
     if adata is not None:
         rows = AnnData(rows.X, _described(rows.obs, adata.obs, origin, settings), rows.var)
@@ -53,7 +48,7 @@ def predict_cells(circuit: Circuit, measured: list[str], adata: AnnData | None, 
             f"The circuit was solved from each of the {len(start):,} rows, from time {time_text(origin)}."
         )
     elif system.dosed:
-        rows.obs["knockout"] = knockout_labels(system, inputs[rows.obs["series"], 0])
+        rows.obs["knockout"] = np.array(fitted.knockouts())[rows.obs["series"]]
     return Result(
         [f"{verdict} The values are on the scale of system.yaml (transform {system.transform})."],
         tables={"predictions.csv": as_table(rows)},
@@ -99,9 +94,9 @@ def _check_conditions(system: System, measured: list[str], adata: AnnData) -> No
         )
 
 
-def _starts(circuit: Circuit, adata: AnnData) -> tuple[System, np.ndarray, np.ndarray]:
-    """The system with a dose for each knockout, and the states [N, 1, G] and inputs [N, 1, I] of the rows."""
-    genes, levels = circuit.system.genes, input_levels(adata, list(circuit.system.inputs))
+def _from_rows(fitted: FittedSystem, adata: AnnData) -> FittedSystem:
+    """With each row as a start, under its own inputs and knockouts, for as long as training's experiments ran."""
+    genes, levels = fitted.system.genes, input_levels(adata, list(fitted.system.inputs))
     columns = align(adata, genes)
     start = np.full((adata.n_obs, len(genes)), np.nan)
     start[:, columns >= 0] = adata[:, columns[columns >= 0]].to_df()
@@ -109,9 +104,11 @@ def _starts(circuit: Circuit, adata: AnnData) -> tuple[System, np.ndarray, np.nd
         note(
             f"{np.isnan(start).sum():,} values that were not measured start at the mean of training's first cells."
         )
-    is_knocked = knocked_out(adata, genes)
-    is_dosed = is_knocked.any(axis=0)
-    start = np.where(np.isnan(start), circuit.start.mean(axis=(0, 1)), start) * ~is_knocked
-    inputs = np.hstack([levels.to_numpy(float), ~is_knocked[:, is_dosed]])
-    system = circuit.system.replace(dosed=tuple(np.array(genes, dtype=object)[is_dosed]))
-    return system, start[:, None], inputs[:, None]
+    start, origin = np.where(np.isnan(start), fitted.start.mean(axis=(0, 1)), start), _common_time(adata)
+    doses = {
+        gene: ~lacks for gene, lacks in zip(genes, knocked_out(adata, genes).T, strict=True) if lacks.any()
+    }
+    conditions = Conditions.constant(levels.to_numpy(float)[:, None], origin)
+    system, conditions = with_doses(fitted.system.replace(dosed=()), conditions, doses)
+    labels, end = pd.DataFrame(index=range(len(start))), origin + fitted.end - fitted.conditions.origin[0]
+    return FittedSystem(system, conditions, start[:, None], labels, end, fitted.scale).restarted()

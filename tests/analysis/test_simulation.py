@@ -3,37 +3,15 @@ import pytest
 from scipy.integrate import solve_ivp
 
 import bfgrn
-from bfgrn.solve.rk4 import march
-from bfgrn.solve.solver import solve, solve_with_sensitivities
+from bfgrn.solve.rk4 import rk4
 from bfgrn.systems.files import read_system
 
-TIMES = np.array([0, 0.3, 1, 4])
 NO_INPUTS = np.zeros((1, 1, 0))
-
-
-def test_solution_and_sensitivities_match_the_closed_form(decay):
-    (k, d), x0, fade = (2.0, 0.5), 1.0, np.exp(-0.5 * TIMES)
-    along = np.array([0.0, 0.0, 1.0]).reshape(1, 1, 3, 1)
-    states, slopes = solve_with_sensitivities(
-        read_system(decay),
-        TIMES,
-        np.full((1, 1, 1), x0),
-        np.array([k, d]),
-        NO_INPUTS,
-        np.ones(1),
-        along,
-        np.ones(2),
-    )
-    np.testing.assert_allclose(states.ravel(), k / d + (x0 - k / d) * fade, rtol=1e-6)
-    by_d = -k / d**2 * (1 - fade) - (x0 - k / d) * TIMES * fade
-    np.testing.assert_allclose(slopes[0, :, 0, :, 0].T, [(1 - fade) / d, by_d, fade], atol=1e-5)
 
 
 def test_fixed_steps_converge_at_fourth_order(decay):
     def error(steps):
-        end = march(read_system(decay), [0, 4], [steps], np.ones((1, 1)), np.array([2, 0.5]), NO_INPUTS[0])[
-            -1
-        ]
+        end = rk4(read_system(decay), [0, 4], [steps], np.ones((1, 1)), np.array([2, 0.5]), NO_INPUTS[0])[-1]
         return abs(end.item() - (4 - 3 * np.exp(-2)))
 
     assert np.log2(error(16) / error(32)) == pytest.approx(4, abs=0.15)
@@ -70,16 +48,8 @@ def test_intrinsic_noise_gives_the_ornstein_uhlenbeck_variance(decay):
 
 
 def test_a_stiff_system_keeps_its_total():
-    system = read_system("data/circuits/robertson.yaml")
-    states = solve(
-        system,
-        np.array([0, 40.0]),
-        np.array([[[1.0, 0, 0]]]),
-        system.values(),
-        NO_INPUTS,
-        np.array([1, 1e-5, 1]),
-    )
-    np.testing.assert_allclose(states[0, 1, 0], [0.7158271, 9.185535e-6, 0.2841637], rtol=1e-5)
+    end = bfgrn.simulate("data/circuits/robertson.yaml", simulation={"times": [0, 40]}).X[1, :3]
+    np.testing.assert_allclose(end, [0.7158271, 9.185535e-6, 0.2841637], rtol=1e-5)
 
 
 def test_a_system_that_blows_up_says_so(system_file):

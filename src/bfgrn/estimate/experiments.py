@@ -1,0 +1,225 @@
+"""A table read as experiments on a system: its columns, its scale, its series and what was done to each."""
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from bfgrn import keys
+from bfgrn.data.names import names_time
+from bfgrn.data.roles import as_labels, as_list
+from bfgrn.data.scales import Scale
+from bfgrn.data.times import clock_zero, held_out_rows, require_times, time_text, time_unit
+from bfgrn.data.tracks import Tracks, gather_tracks, input_column, knockout_names
+from bfgrn.data.transform import Transform
+from bfgrn.estimate.standard_errors import error_columns
+from bfgrn.messages import BfgrnError, listed, note, suggest, warn
+from bfgrn.settings import DataSettings
+from bfgrn.systems.conditions import Conditions
+from bfgrn.systems.system import System
+from bfgrn.systems.treatments import with_knockouts, with_named_conditions, with_steady_starts
+
+
+def key_columns(system: System) -> list[str]:
+    """The columns that a system may read besides its outputs."""
+    named = [column for column in system.varies_by.values() if column not in ("series", "cell")]
+    return list(
+        dict.fromkeys(
+            [*system.inputs, *named, *["condition"] * bool(system.conditions), *error_columns(system)]
+        )
+    )
+
+
+def check_columns(adata: AnnData, system: System, settings: DataSettings) -> None:
+    """Stop at a column that the system lacks, and at a gene that would wrongly count as unmeasured."""
+    if isinstance(settings.genes, int):
+        raise BfgrnError(
+            f"data.genes={settings.genes} picks variable genes, but a system names its own. List them."
+        )
+    choices, columns = system.names, system.spelled(list(adata.var_names))
+    if strangers := [name for name in columns if name not in choices]:
+        raise BfgrnError(
+            f"The data has {listed(strangers)}, which the system lacks. {suggest(strangers[0], choices)} "
+            "Leave columns out with data.ignore=[...], or pick them with data.genes=[...]. "
+            f"Standard errors go in a column such as {choices[0]}_se."
+        )
+    accounted = {
+        *columns,
+        *as_list(settings.ignore),
+        *as_list(settings.series_key),
+        settings.time_column,
+        settings.cell_key,
+    }
+    if settings.genes is None and (
+        aside := [name for name in choices if name in adata.obs and name not in accounted]
+    ):
+        raise BfgrnError(
+            f"The system has '{aside[0]}', but that column was not read as a gene, because of its name or because "
+            "it holds text. List the measured columns in data.genes=[...], or this one in data.ignore."
+        )
+
+
+def transformed(adata: AnnData, system: System, settings: DataSettings) -> tuple[AnnData, Transform | None]:
+    """`adata` on the scale of the equations, which `auto` takes to be its own.
+
+    A system that was cut from a data set brings the transform for counts, and ignores that set's other genes.
+    """
+    method: str = settings.transform
+    if method == "auto":
+        method = system.transform if system.transform and Scale.of(adata).kind == "counts" else "none"
+    transform = None if method == "none" else Transform.choose(adata, method)
+    adata = transform.apply(adata) if transform else adata
+    adata = unlogged(adata) if is_logged(system, transform) else adata
+    if system.time_unit and (unit := time_unit(adata, settings)) not in ("", system.time_unit):
+        raise BfgrnError(
+            f"The times are in {unit}, but the system's time_unit is {system.time_unit}. Convert them."
+        )
+    is_known = np.isin(system.spelled(list(adata.var_names)), system.names)
+    if system.transform and is_known.any() and not is_known.all():
+        note(f"Not in the system, and left out: {listed(adata.var_names[~is_known])}.")
+        adata = adata[:, is_known].copy()
+    return adata, transform
+
+
+def is_logged(system: System, transform: Transform | None) -> bool:
+    """Whether the equations are of amounts, and so are compared with the data as log(1 + amount)."""
+    return transform is not None and system.transform in (None, "none")
+
+
+def unlogged(adata: AnnData) -> AnnData:
+    amounts = adata.copy()
+    amounts.X = np.expm1(adata.to_df().to_numpy(float))
+    return amounts
+
+
+def held_out(adata: AnnData, settings: DataSettings) -> np.ndarray:
+    """The rows that a fit must not see: those at `data.holdout_times`, and those marked as test rows."""
+    is_test = (adata.obs[keys.GIVEN_SPLIT] == "test").to_numpy() if keys.GIVEN_SPLIT in adata.obs else False
+    return held_out_rows(adata, settings) | is_test
+
+
+def tracks_of(adata: AnnData, system: System, settings: DataSettings) -> Tracks:
+    """Series are told apart by their condition too, and by each column that a parameter varies by."""
+    check_columns(adata, system, settings)
+    obs, times = adata.obs, _times(adata, system, settings)
+    columns = {column: column for column in system.varies_by.values() if column not in ("series", "cell")}
+    if keys.CONDITION in obs or (system.conditions and "condition" in obs):
+        columns["condition"] = keys.CONDITION if keys.CONDITION in obs else "condition"
+    apart = {name: _labels(obs, column) for name, column in columns.items() if column in obs}
+    if np.isinf(times).any() and system.cells == 1:
+        apart["sample"] = _steady_samples(obs, times, system, apart)
+    tracks = gather_tracks(adata, times, system.cells if system.tissue else None, apart)
+    tracks.columns = system.spelled(tracks.columns)
+    return tracks
+
+
+def conditions_in(
+    obs: pd.DataFrame, system: System, tracks: Tracks, exact_start: bool
+) -> tuple[System, Conditions]:
+    """The system with a dose for each knockout, and the conditions of the N series."""
+    zero, first = clock_zero(tracks.times), tracks.times[:, 0]
+    origin = np.where(np.isinf(first), zero, first)
+    names = (
+        tracks.labels["condition"].to_numpy(str) if "condition" in tracks.labels else np.full(len(first), "")
+    )
+    if system.conditions and "condition" not in tracks.labels:
+        is_set = {name for condition in system.conditions for name in system.levels(condition)}
+        if lacking := is_set - set(obs):
+            raise BfgrnError(
+                f"The data has no column 'condition' to pick from {listed(system.conditions)}, and none for "
+                f"{listed(sorted(lacking))}. Add one, or name it with data.condition_key."
+            )
+    conditions = Conditions.constant(np.zeros((len(first), system.cells, len(system.inputs))), origin)
+    starts_at_zero = with_steady_starts(system, conditions, names).is_settled | bool(system.initial)
+    origin = np.where(starts_at_zero, np.maximum(origin, zero) if exact_start else zero, origin)
+    if (first != origin).any() and np.isfinite(first).any():
+        earlier = " Earlier samples count as measurements of that start." * bool((first < origin).any())
+        note(f"Series start at t = {zero:.12g}, from the system's `initial` values or steady state.{earlier}")
+    conditions.since[:, 0] = origin
+    if "condition" in tracks.labels:
+        conditions = with_named_conditions(system, conditions, names)
+    for index, name in enumerate(system.inputs):
+        is_named = np.array([name in system.conditions.get(condition, ()) for condition in names])
+        if name in obs or not is_named.all():
+            conditions = _with_column(
+                conditions, index, name, tracks.gridded(input_column(obs, name)), tracks, is_named
+            )
+    return with_knockouts(system, with_steady_starts(system, conditions, names), tracks.knockouts)
+
+
+def _with_column(
+    conditions: Conditions, index: int, name: str, levels: np.ndarray, tracks: Tracks, is_named: np.ndarray
+) -> Conditions:
+    """Each of `levels` [N, T, C] holds from its row's time on, but in series whose condition `is_named` sets it."""
+    times = tracks.times
+    clashes = (
+        ~np.isnan(levels)
+        & ~np.isclose(levels, conditions.at(times)[..., index], atol=0)
+        & (times > conditions.since[:, :1])[..., None]
+    )
+    if (clashing := is_named & clashes.any(axis=(1, 2))).any():
+        raise BfgrnError(
+            f"In {tracks.name(int(clashing.argmax()))}, the column '{name}' differs from what the system file sets "
+            "for that condition. Remove one of them."
+        )
+    # One filled row is enough for a level that never changes, in a cell or in a whole series.
+    for axes in ((1,), (1, 2)):
+        low, high = (fold.reduce(levels, axis=axes, keepdims=True) for fold in (np.fmin, np.fmax))
+        levels = np.where(low == high, low, levels)
+    latest = np.maximum.accumulate(np.where(np.isnan(levels), 0, np.arange(times.shape[1])[:, None]), axis=1)
+    levels = np.where(is_named[:, None, None], 0, np.take_along_axis(levels, latest, axis=1))
+    is_change = (np.diff(levels, axis=1) != 0).any(axis=2)
+    if (
+        unclear := ~np.isfinite(levels).all(axis=(1, 2)) | (is_change & np.isinf(times[:, 1:])).any(axis=1)
+    ).any():
+        raise BfgrnError(
+            f"The input '{name}' has no number at the first time of {tracks.name(int(unclear.argmax()))}, or changes "
+            "at steady state. Give its level in the first row and at each time that it changes."
+        )
+    # After a baseline sample, the treatment begins at 0.
+    changes = np.where((times[:, :-1] < 0) & (times[:, 1:] > 0), 0, times[:, 1:])
+    if is_change.any():
+        series, step = np.nonzero(is_change)
+        moments = listed(map(time_text, np.unique(changes[series, step])))
+        note(f"The input '{name}' changes at t = {moments}, and each level holds from then until the next.")
+        is_measured = np.isfinite(tracks.values[:, 1]).any(axis=(1, 2))
+        if (is_late := is_change[:, 0] & is_measured & (times[:, 0] == 0)).any():
+            warn(
+                f"In {tracks.name(int(is_late.argmax()))}, '{name}' first changes at the second sample. If it was "
+                "given at t = 0, write that level in the row of t = 0."
+            )
+    used = np.flatnonzero(is_change.any(axis=0))
+    return conditions.with_course(index, changes[:, used], levels[:, np.r_[0, used + 1]], ~is_named)
+
+
+def _times(adata: AnnData, system: System, settings: DataSettings) -> np.ndarray:
+    """A table of doses or conditions that has no times is one of steady states."""
+    obs = adata.obs
+    treatments = [
+        name for name in (*system.inputs, "condition", keys.CONDITION, keys.KNOCKOUT) if name in obs
+    ]
+    is_timed = keys.TIME in obs or any(names_time(name) for name in obs if name not in system.inputs)
+    if is_timed or not treatments or settings.time_key != DataSettings.time_key:
+        return require_times(adata, settings, steady=True)
+    note("The data has no time column, so each row is taken to be at steady state.")
+    return np.full(len(obs), np.inf)
+
+
+def _labels(obs: pd.DataFrame, column: str) -> np.ndarray:
+    labels = as_labels(obs[column])
+    if labels.isna().any():
+        name = column.removeprefix("bfgrn_")
+        raise BfgrnError(
+            f"The column '{name}' is empty in data row {labels.isna().argmax() + 1}. Fill it in."
+        )
+    return np.asarray(labels, dtype=str)
+
+
+def _steady_samples(
+    obs: pd.DataFrame, times: np.ndarray, system: System, apart: dict[str, np.ndarray]
+) -> np.ndarray:
+    """Where a series has steady states alone, each row is an experiment of its own. These labels number them."""
+    series = [obs[key].to_numpy(str) for key in (keys.SERIES, keys.CELL) if key in obs] + list(apart.values())
+    is_steady = pd.Series(np.isinf(times)).groupby(series or np.zeros(len(obs))).transform("all")
+    treatment = [input_column(obs, name) for name in system.inputs if name in obs]
+    order = np.lexsort([*treatment[::-1], knockout_names(obs).to_numpy(str)]).argsort()
+    return np.where(is_steady, np.char.zfill(order.astype(str), len(str(len(obs)))), "")
