@@ -143,13 +143,13 @@ def many():
         found = odeint(rates, start.ravel(), times, rtol=tolerance, atol=tolerance, ml=0, mu=0)
         return found.reshape(len(times), -1, 24).swapaxes(0, 1)
 
-    exact = ours(1e-12)
+    exact, errors, found = ours(1e-12), (1e-5, 1e-6, 1e-7, 1e-8), []
     for run in (ours, theirs):
-        for tolerance in (1e-5, 1e-6, 1e-7, 1e-8, 1e-9):
-            found, seconds = timed(run, tolerance)
-            print(
-                f"{run.__name__} at {tolerance:g}: {seconds:.3f} s, error {np.abs(found - exact).max():.1e}"
-            )
+        runs = [best_time(run, tolerance) for tolerance in 10.0 ** np.arange(-9, -4)]
+        curve = np.log([(np.abs(result - exact).max(), seconds) for result, seconds in runs])
+        found.append(np.exp(np.interp(np.log(errors), *curve.T)))
+    for error, own, peer in zip(errors, *found, strict=True):
+        print(f"at an error of {error:g}: {own:.3f} s / {peer:.3f} s = {peer / own:.1f}×")
 
 
 def tissues():

@@ -118,7 +118,9 @@ def test_random_conversions_follow_the_matrix_exponential(seed, decades):
     }
     start, times = random.random(4) * random.integers(2, size=4), np.sort(10 ** random.uniform(-3, 2, 4))
     case = Case(equations, start, {f"k{a}{b}": rates[a, b] for a, b in pairs})
-    flows = np.array([expm((rates.T - np.diag(rates.sum(axis=1))) * time) for time in (*times, 1e3)])
+    flows = np.array([expm((rates.T - np.diag(rates.sum(axis=1))) * time) for time in (*times, 1)])
+    for _ in range(100):  # the last is squared on to time inf
+        flows[-1] = np.linalg.matrix_power(flows[-1] / flows[-1].sum(axis=0), 2)
     close(case.states([*times, INF]), flows @ start, atol=1e-7)
     close(case.slopes([*times, INF])[..., len(pairs) :], flows, atol=1e-6)
 

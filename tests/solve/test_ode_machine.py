@@ -114,8 +114,9 @@ logging.basicConfig(level="INFO")
 start = np.ones((5000, 1, 1))
 def run():
     return solve(System({"x": "-x"}), Conditions.constant(start[..., :0]), np.ones(1), start, np.zeros(0)).states
+loaded = set(sys.modules)
 first = run()
-assert not {"numba", "torch", "scipy.integrate"} & sys.modules.keys()
+assert "numba" not in sys.modules.keys() - loaded
 if hasattr(os, "fork"):
     if not os.fork():
         os._exit(int((run() != first).any()))

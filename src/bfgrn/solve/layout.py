@@ -25,7 +25,7 @@ def struct(cls: Class) -> Class:
         Floats: ctypes.c_uint64,
         Ints: ctypes.c_uint64,
     }
-    cls._fields_ = [(name, simple.get(kind, kind)) for name, kind in inspect.get_annotations(cls).items()]
+    cls._fields_ = [(name, simple.get(kind) or kind) for name, kind in inspect.get_annotations(cls).items()]
     return cls
 
 
@@ -135,13 +135,14 @@ class Run(ctypes.Structure):
     doubts: int  # steps that spoke for the other method
     patience: int
     steps: int
+    accepted: int
     stalls: int
     flips: int
     chatter: int
     calm: int
     not_before: float
 
-    # Workspace; `ode._workspace` has the sizes
+    # Workspace; `Model.workspace` has the sizes
     arguments: Floats
     zeros: Floats
     y: Floats

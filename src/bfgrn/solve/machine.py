@@ -26,10 +26,11 @@ _lock = threading.Lock()
 
 def proceed(run: Run, effort: int) -> None:
     """Call `native.course.proceed`, without the interpreter lock."""
-    with _lock:
-        function = _load()
+    if not _load.cache_info().currsize:
+        with _lock:
+            _load()
     unused = (ctypes.c_int64 * 2)()  # numba's functions first take places for a result and an exception
-    function(unused, unused, ctypes.byref(run), effort)
+    _load()(unused, unused, ctypes.byref(run), effort)
 
 
 def host() -> tuple[Any, str]:

@@ -59,7 +59,10 @@ class Code:
             translated = translator(self.symbols)
             symbols, rows = list(map(translated, self.symbols)), list(map(translated, self.rows))
             rows += [rows[row].diff(symbols[index]) for row, index in self.entries if is_linear]
-            kernel = symengine.Lambdify(symbols, rows, backend="llvm", cse=True, opt_level=1)
+            # The derivatives are much longer to optimise, and a smaller share of their steps' cost.
+            kernel = symengine.Lambdify(
+                symbols, rows, backend="llvm", cse=True, opt_level=1 if is_linear else 3
+            )
             function, handle = kernel.as_ctypes()
             address = ctypes.cast(function, ctypes.c_void_p).value or 0
             # If two threads compile at once, both must use the one kernel that is kept alive.

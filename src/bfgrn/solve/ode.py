@@ -189,6 +189,9 @@ class _Worker:
             self.arrays |= more
             _point(run, more)
             run.unknowns, run.status = len(pattern["order"]), layout.RUNNING
+            self.effort = min(
+                self.effort, 1 + 10 * FIRST_EFFORT * run.unknowns // len(pattern["column"]) ** 2
+            )
             self.proceed(efforts)
         elif run.status >= layout.UNDEFINED:
             self.arrays["next_series"][0] = run.series_count  # no thread takes another

@@ -158,7 +158,7 @@ def choose_directions(s: Run) -> None:
 @compiled
 def begin(s: Run) -> None:
     s.output = s.change = s.steps = s.flips = s.chatter = s.is_stiff = s.doubts = 0
-    s.was_rejected = s.is_watchful = 0
+    s.was_rejected = s.is_watchful = s.accepted = 0
     s.phase, s.patience, s.mesh_count, s.not_before = SETTLING, 3, s.mesh_mark, -math.inf
     s.h = s.remainder = 0.0
     for cell in range(s.cells):
@@ -206,7 +206,7 @@ def choose_method(s: Run, h: float, room: float) -> bool:
     """Whether the other method should take over. Each change makes the next wait longer."""
     if s.is_stiff:
         speaks_against = radau.stiffness(s, h) < 1.5 and s.phase == COURSE
-    elif s.steps % 4 == 0 and room > 20 * STIFF_COST * h:
+    elif s.accepted % 4 == 0 and room > 20 * STIFF_COST * h:
         speaks_against = dopri.stiffness(s, h) > 0.7
         # Rounding can hide stiffness from that test, so a long way at a crawl is worth a trial too.
         speaks_against |= s.steps > 20 * s.patience and 1e4 * h < room < math.inf
@@ -263,6 +263,7 @@ def accept(s: Run, h: float, end: float, is_landing: bool, room: float) -> None:
         emit(s, s.spare)
     if share < 1:
         switches.interpolate(s, h, share, s.new, s.length)
+    s.accepted += 1
     changes_method = share == 1 and choose_method(s, h, room)
     if s.is_stiff:
         radau.accept(s, h)

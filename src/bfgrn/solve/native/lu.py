@@ -4,7 +4,6 @@ The pivots are on the diagonal, so the genes' units do not matter. A poor one on
 the shorter step that follows makes the diagonal larger.
 """
 
-import math
 from typing import Any
 
 from bfgrn.solve.layout import LANES, Floats, Run
@@ -54,10 +53,6 @@ def factor(s: Run, block: int, jacobian: Floats, shift_re: float, shift_im: floa
                 row_re[column[r]] -= a * re[r] - b * im[r]
                 row_im[column[r]] -= a * im[r] + b * re[r]
         size = 1 / (abs(row_re[i]) + abs(row_im[i]))  # squares could overflow
-        if (
-            abs(re[diagonal[i]]) * size > 1e14
-        ):  # the shift is lost in rounding, so a conserved total would drift
-            size = math.nan
         a, b = row_re[i] * size, row_im[i] * size
         row_re[i], row_im[i] = a * size / (a * a + b * b), -b * size / (a * a + b * b)
         for q in range(first[i], first[i + 1]):

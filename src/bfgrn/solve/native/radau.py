@@ -6,7 +6,7 @@ import numpy as np
 
 from bfgrn.solve.layout import BLOCKS, COURSE, STAGES, Floats, Run
 from bfgrn.solve.native import lu
-from bfgrn.solve.native.language import compiled, constants
+from bfgrn.solve.native.language import EPSILON, compiled, constants
 from bfgrn.solve.native.tables import clock, evaluate, push
 from bfgrn.solve.native.vectors import add, copy, fill, mix, norm, weigh
 
@@ -117,6 +117,33 @@ def collocate(s: Run, h: float, of_slopes: bool) -> float:
 
 
 @compiled
+def stiffness(s: Run, h: float) -> float:
+    """h times the fastest rate at which a gene acts on itself. Leaves each gene's rate in `sides`."""
+    fill(s.sides, 0.0, 2 * (s.padded + s.padded_means))
+    fastest = 0.0
+    for cell in range(s.cells):
+        for entry in range(s.rates.entries):
+            if s.rates.argument[entry] == 1 + s.rates.row[entry]:
+                rate = abs(s.jacobians[cell * (s.genes + s.rates.entries) + s.genes + entry])
+                s.sides[cell * s.genes + s.rates.row[entry]], fastest = rate, max(fastest, rate)
+    return h * fastest
+
+
+@compiled
+def is_singular(s: Run, h: float) -> bool:
+    """Whether 1/h is lost in the Jacobian's rounding. Newton would seem to converge while a conserved total drifts."""
+    if stiffness(s, h) < 1e12:
+        return False
+    for i in range(s.n):
+        s.sides[i] *= EPSILON * abs(s.y[i])
+    lu.solve(s, 0, s.sides, s.sides + (s.padded + s.padded_means), 1)
+    is_lost = False
+    for i in range(s.n):
+        is_lost |= (abs(s.sides[i]) - 0.01 * abs(s.y[i])) * s.weights[i] > 1e-6
+    return is_lost
+
+
+@compiled
 def step(s: Run, h: float) -> float:
     """Fill `new`, and give its error in units of the tolerance."""
     length = s.length
@@ -130,7 +157,7 @@ def step(s: Run, h: float) -> float:
     evaluate(s, s.rates, clock(s, h / 2), s.trial, s.jacobians, True)
     for block in range(BLOCKS):
         lu.factor(s, block, s.jacobians, SHIFTS()[2 * block] / h, SHIFTS()[2 * block + 1] / h)
-    error = collocate(s, h, False)
+    error = math.inf if is_singular(s, h) else collocate(s, h, False)
     if s.width and error <= 1:
         for node in range(STAGES + 1):
             interpolate(s, NODES()[node], s.trial, s.padded)
@@ -140,17 +167,6 @@ def step(s: Run, h: float) -> float:
         of_slopes = collocate(s, h, True)
         error = error if of_slopes < error else of_slopes
     return error
-
-
-@compiled
-def stiffness(s: Run, h: float) -> float:
-    """h times the fastest rate at which a gene acts on itself."""
-    fastest = 0.0
-    for cell in range(s.cells):
-        for entry in range(s.rates.entries):
-            if s.rates.argument[entry] == 1 + s.rates.row[entry]:
-                fastest = max(fastest, abs(s.jacobians[cell * (s.genes + s.rates.entries) + s.genes + entry]))
-    return h * fastest
 
 
 @compiled

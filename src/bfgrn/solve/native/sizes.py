@@ -24,11 +24,15 @@ def track(s: Run, is_exact: bool) -> None:
         for gene in range(s.genes):
             i = cell * s.genes + gene
             level = abs(s.y[i])
+            if abs(s.y[i] - s.origin[i]) > s.moved[i]:
+                s.moved[i] = abs(s.y[i] - s.origin[i])
+            if not (level > s.peak[i] or is_exact):
+                continue
             if level > s.peak[i] and not s.is_resolved[i]:
                 is_gentle = not s.elapsed and level > NOTHING > s.peak[i] and abs(s.error[i]) < 1e-4 * level
                 s.is_resolved[i] = is_exact or is_gentle
                 s.is_rough[gene] += not s.is_resolved[i]
-            s.peak[i], s.moved[i] = max(s.peak[i], level), max(s.moved[i], abs(s.y[i] - s.origin[i]))
+            s.peak[i] = max(s.peak[i], level)
             s.size[i] = min(s.peak[i] if s.is_resolved[i] else max(s.peak[i], guess(s, gene)), s.scale[gene])
 
 

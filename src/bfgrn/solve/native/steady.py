@@ -15,7 +15,7 @@ from bfgrn.solve.native.vectors import add, copy, norm
 
 ROUNDING = 4e-15
 SLOPE_ROUNDING = 1e-12
-VANISHED = 1e-9  # of its peak: a gene that is below this and goes on falling is on its way to 0
+VANISHED = 1e-7  # of its peak: a gene that is below this and goes on falling is on its way to 0
 CALM_STEPS = 6  # for which it must do so; each is twice as long as the last
 
 
