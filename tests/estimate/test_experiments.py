@@ -300,6 +300,12 @@ def test_a_pulse_does_not_depend_on_the_last_time(system_file, noise, last):
         ("steady_start: untreated", lambda rows: rows, {}, "not under conditions"),
         ("steady_start: true", lambda rows: rows, {"model": "paper"}, "no PINN is trained on steady states"),
         ("steady_start: true", lambda rows: rows, {"data": {"exact_start": True}}, "does not go with"),
+        (
+            "initial: {m: 0}\nobservables: {y: m / (m + dex)}",
+            lambda rows: rows.assign(y=1.0),
+            {},
+            "divides by 0",
+        ),
         ("events: [{at: 2}]", lambda rows: rows, {}, "`add` or `set`"),
         ("events: [{at: 2, add: {M: 1}}]", lambda rows: rows, {}, "Did you mean 'm'"),
         ("conditions: {a: {dex: {2h: 1}}}", lambda rows: rows, {}, "no units"),

@@ -138,8 +138,7 @@ def _planned(system: System, settings: SimulationSettings) -> FittedSystem:
     given = np.array(settings.times or [0.0], float)
     inputs = np.zeros((len(names), system.cells, len(system.inputs)))
     conditions = Conditions.constant(inputs, clock_zero(given))
-    rests = with_steady_starts(system, conditions, names).is_settled | bool(system.initial)
-    conditions.since[~rests] = min(clock_zero(given), given.min())
+    conditions.since[~system.starts_at_zero(names)] = min(clock_zero(given), given.min())
     conditions = with_named_conditions(system, conditions, names)
     system.check_inputs(settings.inputs, "simulation.inputs")
     for index, name in enumerate(system.inputs):
@@ -208,9 +207,7 @@ def _condition_names(system: System, settings: SimulationSettings) -> list[str]:
 def _starts_exactly(system: System, settings: SimulationSettings) -> bool:
     if settings.exact_start is not None:
         return settings.exact_start
-    settles = system.steady_start or any(
-        len(system.levels(name)) < len(entry) for name, entry in system.conditions.items()
-    )
+    settles = any(map(system.start_of, _condition_names(system, settings)))
     return not (settings.snapshot_cells or settles or "inf" in (settings.times or ()))
 
 

@@ -147,19 +147,25 @@ def _take_exact_start(system: System, tracks: Tracks, inputs: np.ndarray, forget
 
 def _restates_start(problem: Problem) -> np.ndarray:
     """[N, T, C, O]: values that are exactly what the start must be, such as a fold change of 1. They have no noise."""
-    is_restated = np.isfinite(problem.values) & np.isnan(problem.noise.given)
-    is_restated &= (
-        (problem.times <= problem.conditions.since[:, :1]) & ~problem.conditions.is_settled[:, None]
-    )[..., None, None]
-    for index, z in enumerate(problem.space.starts(2, np.random.default_rng(0)) if is_restated.any() else ()):
+    conditions, origin = problem.conditions, problem.conditions.since[:, :1]
+    is_first = ((problem.times <= origin) & ~conditions.is_settled[:, None])[..., None, None] & np.isfinite(
+        problem.values
+    )
+    if not is_first.any():
+        return is_first
+    seen = []
+    for size, z in enumerate(problem.space.starts(2, np.random.default_rng(0)), 1):
         parameters = problem.space.values(z)[problem.places]
         with np.errstate(all="ignore"):
             start = problem.initial_state(
-                parameters, np.full(problem.known.shape, index + 1.0) * problem.gene_scale
+                parameters, np.full(problem.known.shape, size) * problem.gene_scale
             )[0]
-            seen = problem.observe(
-                problem.conditions.since[:, :1], start, parameters[:, None], problem.conditions.inputs[:, 0]
-            )
-        is_restated &= problem.values == seen[:, None]
+            seen.append(problem.observe(origin, start, parameters[:, None], conditions.inputs[:, 0])[:, None])
+    if not problem.system.events and (is_void := is_first & ~np.isfinite(seen).any(axis=0)).any():
+        raise BfgrnError(
+            f"{problem.outputs[np.argwhere(is_void)[0, -1]]} is measured at the start, where it divides by 0 or has no "
+            "value. Change the observable or `initial`, or leave those values empty."
+        )
+    is_restated = is_first & (problem.values == np.array(seen)).all(axis=0) & np.isnan(problem.noise.given)
     # An output that has no other values keeps them, or it would have none.
-    return is_restated & (np.isfinite(problem.values) & ~is_restated).any(axis=(0, 1, 2))
+    return np.asarray(is_restated & (np.isfinite(problem.values) & ~is_restated).any(axis=(0, 1, 2)))

@@ -106,7 +106,7 @@ def tracks_of(adata: AnnData, system: System, settings: DataSettings) -> Tracks:
         columns["condition"] = keys.CONDITION if keys.CONDITION in obs else "condition"
     apart = {name: _labels(obs, column) for name, column in columns.items() if column in obs}
     if np.isinf(times).any() and system.cells == 1:
-        apart["sample"] = _steady_samples(obs, times, system, apart)
+        apart["steady_sample"] = _steady_samples(obs, times, system, apart)
     tracks = gather_tracks(adata, times, system.cells if system.tissue else None, apart)
     tracks.columns = system.spelled(tracks.columns)
     return tracks
@@ -128,13 +128,11 @@ def conditions_in(
                 f"The data has no column 'condition' to pick from {listed(system.conditions)}, and none for "
                 f"{listed(sorted(lacking))}. Add one, or name it with data.condition_key."
             )
-    conditions = Conditions.constant(np.zeros((len(first), system.cells, len(system.inputs))), origin)
-    starts_at_zero = with_steady_starts(system, conditions, names).is_settled | bool(system.initial)
-    origin = np.where(starts_at_zero, np.maximum(origin, zero) if exact_start else zero, origin)
+    origin = np.where(system.starts_at_zero(names), np.maximum(origin, zero) if exact_start else zero, origin)
     if (first != origin).any() and np.isfinite(first).any():
         earlier = " Earlier samples count as measurements of that start." * bool((first < origin).any())
         note(f"Series start at t = {zero:.12g}, from the system's `initial` values or steady state.{earlier}")
-    conditions.since[:, 0] = origin
+    conditions = Conditions.constant(np.zeros((len(first), system.cells, len(system.inputs))), origin)
     if "condition" in tracks.labels:
         conditions = with_named_conditions(system, conditions, names)
     for index, name in enumerate(system.inputs):
@@ -194,8 +192,9 @@ def _with_column(
 def _times(adata: AnnData, system: System, settings: DataSettings) -> np.ndarray:
     """A table of doses or conditions that has no times is one of steady states."""
     obs = adata.obs
+    treatments = [name for name in (*key_columns(system), keys.CONDITION, keys.KNOCKOUT) if name in obs]
     treatments = [
-        name for name in (*system.inputs, "condition", keys.CONDITION, keys.KNOCKOUT) if name in obs
+        name for name in treatments if name not in error_columns(system) and obs[name].nunique(False) > 1
     ]
     is_timed = keys.TIME in obs or any(names_time(name) for name in obs if name not in system.inputs)
     if is_timed or not treatments or settings.time_key != DataSettings.time_key:

@@ -1,18 +1,18 @@
 """Which terms of an equation make a gene's product, and so are what a knock-down scales.
 
 A term that another equation loses, as in unbinding or dephosphorylation, only moves what is there already.
-Expressions here have every parameter and every number as a symbol, so that no two terms have been merged.
+The search works on expressions that have every parameter and number as a symbol, so that no terms are merged.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 import sympy
 from sympy import Add, Expr, Mul, Symbol
 
 from bfgrn.messages import BfgrnError
-from bfgrn.systems.expressions import neighbors
+from bfgrn.systems.expressions import neighbors, number, parse
 
 MOST_PIECES = 256  # of a product that is multiplied out
 
@@ -36,7 +36,26 @@ class Synthesis:
             )
 
 
-def find_synthesis(gene: Symbol, genes: frozenset[Symbol], equation: Callable[[Symbol], Expr]) -> Synthesis:
+def synthesis_in(
+    gene: str, equations: Mapping[str, str], written: str | None, meanings: Mapping[str, Expr]
+) -> Synthesis:
+    """From the text of the `equations`, unless it is `written` out. Each name stands for its entry in `meanings`."""
+    symbols = {name: Symbol(name) for name in meanings}
+    found = _find(
+        Symbol(gene),
+        frozenset(map(Symbol, equations)),
+        lambda other: parse(equations[other.name], symbols, "an equation", literals=True),
+    )
+    if written is not None:
+        found = Synthesis(gene, parse(written, symbols, f"the synthesis of {gene}"), found.floor)
+    values = {
+        symbol: meanings[symbol.name] if symbol.name in meanings else number(float(symbol.name))
+        for symbol in found.rate.free_symbols | found.floor.free_symbols
+    }
+    return replace(found, rate=found.rate.xreplace(values), floor=found.floor.xreplace(values))
+
+
+def _find(gene: Symbol, genes: frozenset[Symbol], equation: Callable[[Symbol], Expr]) -> Synthesis:
     terms, floor = list(Add.make_args(equation(gene))), sympy.S.Zero
     losses = [term for term in terms if _floor(term, gene, genes) is not None]
     if losses and not all(map(_is_loss, terms)):

@@ -1,21 +1,22 @@
 """A circuit of ODEs: the one source of vector fields and Jacobians."""
 
 import dataclasses
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from pandas import DataFrame
 from sympy import Expr, Symbol
 
 from bfgrn.data.genes import match_one_to_one
 from bfgrn.messages import BfgrnError, listed, suggest
+from bfgrn.systems.checks import check_entries
 from bfgrn.systems.events import Jump, jumps_of
 from bfgrn.systems.expressions import TIME, choose, number, parse, shifted, step
 from bfgrn.systems.formula import Arguments, Formula
-from bfgrn.systems.synthesis import Synthesis, find_synthesis
+from bfgrn.systems.synthesis import Synthesis, synthesis_in
 from bfgrn.systems.tissue import Tissue
 
 STEADY_START = "steady_start"
@@ -54,27 +55,7 @@ class System:
     origins: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        names = [*self.genes, *(self.parameters.keys() - set(self.infer)), *self.infer, *self.inputs]
-        uses = Counter(["t", *names, *self.observables])
-        if repeated := [name for name, count in uses.items() if count > 1]:
-            raise BfgrnError(
-                f"'{repeated[0]}' has two meanings in the system. Genes, parameters, inputs and observables "
-                "each need a name of their own, and t is time."
-            )
-        self.check_genes(self.initial, "initial")
-        self.check_genes(self.fates, "fates")
-        if self.fates and not len(self.fates) == len(set(self.fates)) == 2:
-            raise BfgrnError(f"fates names {listed(self.fates)}. It takes two genes, as in `fates: [u, v]`.")
-        self.check_genes(self.dosed, "the knockout")
-        self.check_genes(self.synthesis, "synthesis")
-        self._check_experiments()
-        for name, (low, high) in self.bounds.items():
-            if name not in (*self.parameters, *self.infer):
-                raise BfgrnError(f"bounds names '{name}', which is no parameter. {suggest(name, self.infer)}")
-            if not low < high:
-                raise BfgrnError(
-                    f"The bounds of {name} are [{low:g}, {high:g}]. Write [low, high], low first."
-                )
+        check_entries(self)
         # Parse all of it now, so that a mistake shows when the file is read.
         _ = self.rates, self.start, self.jumps, self.outputs(list(self.observables))
         _ = [self.synthesis_of(gene) for gene in self.synthesis]
@@ -96,10 +77,9 @@ class System:
     def rates(self) -> Formula:
         """d(state)/dt."""
         rates = {gene: self._parse(text, f"the equation of {gene}") for gene, text in self.equations.items()}
-        for gene, force in zip(
-            self.genes, self._arguments.inputs[-len(rates) :] * self.is_shaken, strict=False
-        ):
-            rates[gene] += force
+        if self.is_shaken:
+            forces = self._arguments.inputs[-len(rates) :]
+            rates = {gene: rate + force for (gene, rate), force in zip(rates.items(), forces, strict=True)}
         for gene, dose in self._doses.items():
             scaled = rates[gene] + (dose - 1) * self._counted(self.synthesis_of(gene).rate)
             rates[gene] = choose(dose, 0, scaled, 0)
@@ -128,21 +108,8 @@ class System:
 
     def synthesis_of(self, gene: str) -> Synthesis:
         if gene not in self._syntheses:
-            symbols = {name: Symbol(name) for name in self._meanings}
-            found = find_synthesis(
-                Symbol(gene),
-                frozenset(self._arguments.genes),
-                lambda other: parse(self.equations[other.name], symbols, "an equation", literals=True),
-            )
-            if gene in self.synthesis:
-                rate = parse(self.synthesis[gene], symbols, f"the synthesis of {gene}")
-                found = Synthesis(gene, rate, found.floor)
-            values = {
-                symbol: self._meanings[symbol.name] if symbol.name in symbols else number(float(symbol.name))
-                for symbol in found.rate.free_symbols | found.floor.free_symbols
-            }
-            self._syntheses[gene] = dataclasses.replace(
-                found, rate=found.rate.xreplace(values), floor=found.floor.xreplace(values)
+            self._syntheses[gene] = synthesis_in(
+                gene, self.equations, self.synthesis.get(gene), self._meanings
             )
         return self._syntheses[gene]
 
@@ -185,6 +152,16 @@ class System:
         """The inputs that a condition sets."""
         return {name: level for name, level in self.conditions[condition].items() if name != STEADY_START}
 
+    def start_of(self, condition: str) -> bool | str | dict[str, float]:
+        """The `steady_start` that holds under a condition, or under none."""
+        return self.conditions.get(condition, {}).get(STEADY_START, self.steady_start)
+
+    def starts_at_zero(self, conditions: np.ndarray) -> np.ndarray:
+        """[N]: whether series under these named conditions rest until t = 0, or else start at their first sample."""
+        return np.isin(
+            conditions, [name for name in np.unique(conditions) if self.initial or self.start_of(name)]
+        )
+
     def outputs(self, names: Sequence[str], from_origins: bool = False) -> Formula:
         """What is measured under each of `names`: an observable or a gene. `from_origins` takes off their offsets."""
         outputs = [
@@ -213,9 +190,8 @@ class System:
             )
         return np.array([self.parameters[name] for name in own], dtype=float)
 
-    def unknowns(self, labels: Any) -> tuple[list[str], np.ndarray]:
-        """The names of all values of the parameters in `infer`, such as `gain[blot 2]`, for the N rows of the
-        DataFrame `labels`, and the place among them of each series' own values, [N, P]."""
+    def unknowns(self, labels: DataFrame) -> tuple[list[str], np.ndarray]:
+        """The names of all values to infer, such as `gain[A]`, and where those of each row of `labels` lie, [N, P]."""
         names: list[str] = []
         places = np.zeros((len(labels), len(self.infer)), int)
         for index, name in enumerate(self.infer):
@@ -294,30 +270,6 @@ class System:
         }
         entries["tissue"] = self.tissue and self.tissue.to_dict()
         return {key: value for key, value in entries.items() if value}
-
-    def _check_experiments(self) -> None:
-        for event in self.events:
-            self.check_genes([*event.get("add", ()), *event.get("set", ())], "An event")
-        for name in self.conditions:
-            self.check_inputs(self.levels(name), f"The condition {name}")
-        for start in (self.steady_start, *(entry.get(STEADY_START) for entry in self.conditions.values())):
-            if isinstance(start, Mapping):
-                self.check_inputs(start, STEADY_START)
-            elif isinstance(start, str) and start not in self.conditions:
-                raise BfgrnError(
-                    f"steady_start names '{start}', which is not under conditions. {suggest(start, self.conditions)} "
-                    "It also takes inputs, as in `steady_start: {dose: 0}`."
-                )
-        for name in self.varies_by.keys() - set(self.infer):
-            raise BfgrnError(
-                f"varies_by names '{name}', which is not under infer. A known value that differs belongs under inputs."
-            )
-        outputs, shared = self.names, [name for group in self.shared_noise for name in group]
-        for name in (*(self.noise if isinstance(self.noise, dict) else ()), *shared):
-            if name not in outputs or shared.count(name) > 1:
-                raise BfgrnError(
-                    f"The noise of '{name}' is given twice, or it is no gene or observable. {suggest(name, outputs)}"
-                )
 
     @cached_property
     def _syntheses(self) -> dict[str, Synthesis]:

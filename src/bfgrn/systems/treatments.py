@@ -7,7 +7,7 @@ import numpy as np
 
 from bfgrn.messages import BfgrnError, suggest
 from bfgrn.systems.conditions import Conditions, Level
-from bfgrn.systems.system import STEADY_START, System
+from bfgrn.systems.system import System
 
 
 def with_inputs(
@@ -32,7 +32,7 @@ def with_steady_starts(system: System, conditions: Conditions, names: np.ndarray
     """Call it once all inputs are set. Those that a steady start does not name stay as they are before the start."""
     before, is_settled = conditions.before.copy(), np.zeros(len(conditions), bool)
     for name in np.unique(names).tolist():
-        start = system.conditions.get(name, {}).get(STEADY_START, system.steady_start)
+        start = system.start_of(name)
         is_settled[series := names == name] = bool(start)
         levels = system.levels(start) if isinstance(start, str) else start if isinstance(start, dict) else {}
         for key, level in levels.items():
