@@ -38,6 +38,18 @@ def four_cells(folder, large):
         peers["DeepXDE"] = ["deepxde_models:trajectory", *problem, goal]
     size = f"† four cells, {starts} start{'s' * large}"
     yield job("train", "trajectory", size, {"task": "trajectory", **fit}, "parameter_error", peers)
+    yield shooting(size, fit)
+
+
+def shooting(size, fit):
+    model = fit.get("model", {}) | {"name": "shooting"}
+    return job(
+        "train",
+        "trajectory, shooting",
+        size,
+        {"task": "trajectory", **fit, "model": model},
+        "parameter_error",
+    )
 
 
 def trajectory(folder, large):
@@ -53,6 +65,7 @@ def trajectory(folder, large):
     size, run = f"{genes} genes × {series} series", trained(folder, "trajectory")
     yield job("check", "trajectory", size, {"task": "trajectory", **fit})
     yield job("train", "trajectory", size, {"task": "trajectory", **fit}, "parameter_error", peers)
+    yield shooting(size, fit)
     yield job("predict", "trajectory", size, run | {"data": {"path": csv}})
     yield job("analyze", "knockout", size, run | {"analysis": {"name": "knockout", "genes": ["g0"]}})
     yield job("analyze", "design", size, run | {"analysis": "design"})

@@ -108,13 +108,19 @@ class CellData(LightningDataModule):
         train = self.cells.split.train
         return train[self.labels[train] == label]
 
-    def train_dataloader(self) -> "_Batches":
-        rows = self.cells.split.train
-        count = min(max(len(rows), LEAST_EPOCH), self.epoch_size)
-        rank, ranks = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
-        if (smallest := len(in_batches(np.arange(count), self.batch_size)[-1])) < ranks:
+    @property
+    def epoch_cells(self) -> int:
+        return min(max(len(self.cells.split.train), LEAST_EPOCH), self.epoch_size)
+
+    def check_shares(self, ranks: int) -> None:
+        if (smallest := len(in_batches(np.arange(self.epoch_cells), self.batch_size)[-1])) < ranks:
             raise BfgrnError(f"{ranks} devices cannot share a batch of {smallest}. Raise model.batch_size.")
-        return _Batches(self, rows, count, shuffle=True, share=slice(rank, None, ranks))
+
+    def train_dataloader(self) -> "_Batches":
+        rank, ranks = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+        return _Batches(
+            self, self.cells.split.train, self.epoch_cells, shuffle=True, share=slice(rank, None, ranks)
+        )
 
     def val_dataloader(self) -> "_Batches | list":
         rows = at_most(self.cells.split.val, MOST_VALIDATION)

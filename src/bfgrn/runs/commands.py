@@ -59,9 +59,9 @@ def check(settings: Settings, source: Source | None = None) -> Result:
     from bfgrn.runs.distributed import World
 
     source = choose_source(settings, source)
-    World.of(settings, task_class(settings).mini_batch)
+    world = World.of(settings, task_class(settings).mini_batch)
     with running("check", settings) as run:
-        prepare(settings, source)
+        prepare(settings, source, world.size)
         return run.finish(Result([f"The input is ready for task={settings.task.name}. Nothing was trained."]))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bfgrn.data.times import time_unit
 from bfgrn.io.reading import read_data
@@ -11,11 +11,9 @@ from bfgrn.runs.inputs import Source
 from bfgrn.settings import DataSettings, Settings, changed
 from bfgrn.training.saved import task_class
 
-if TYPE_CHECKING:
-    from pytorch_lightning import LightningDataModule
 
-
-def prepare(settings: Settings, source: Source | None) -> tuple[LightningDataModule, dict[str, Any]]:
+def prepare(settings: Settings, source: Source | None, ranks: int = 1) -> tuple[Any, dict[str, Any]]:
+    """The data module, for this many `ranks`, and the blueprint."""
     task = task_class(settings)
     roles = settings.data
     for key, advice in task.refused_keys:
@@ -28,4 +26,6 @@ def prepare(settings: Settings, source: Source | None) -> tuple[LightningDataMod
         note("The simulation.* settings are not used, since data was given.")
     adata = read_data(source, roles, extra_columns=task.extra_columns(settings), may_stream=task.mini_batch)
     data, blueprint = task.prepare(adata, settings)
+    if hasattr(data, "check_shares"):
+        data.check_shares(ranks)
     return data, blueprint | {"time_unit": time_unit(adata, roles)}

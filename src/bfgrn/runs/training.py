@@ -55,7 +55,7 @@ def follow(settings: Settings, source: Source | None, world: World, meeting_file
 def _fit(
     settings: Settings, source: Source | None, world: World, tracker: Tracker, checkpoint: Path | None
 ) -> tuple[Task, LightningDataModule]:
-    data, blueprint = prepare(settings, source)
+    data, blueprint = prepare(settings, source, world.size)
     seed(settings.seed)
     with _quiet_lightning():
         module = task_class(settings).build(settings, blueprint)
