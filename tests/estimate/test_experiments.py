@@ -12,7 +12,7 @@ from scipy.optimize import brentq
 
 import bfgrn
 from bfgrn import BfgrnError
-from bfgrn.systems.conditions import Conditions
+from bfgrn.systems.conditions import Conditions, Course
 
 TIMES = np.array([0, 1, 2, 2.5, 3, 4, 6, 6.5, 7, 9, 12])
 INDUCED = """
@@ -54,7 +54,8 @@ def recovers(fit, truth, rtol=1e-4):
 )
 def test_inputs_hold_from_each_change_to_the_next(first, second):
     conditions = Conditions.constant(np.full((2, 1, 2), 7.0), np.array([0.0, 2.0]))
-    conditions = conditions.with_level(0, first).with_level(1, second, np.array([False, True]))
+    conditions = conditions.with_course(Course.of(0, first, np.array([True, True]), 1))
+    conditions = conditions.with_course(Course.of(1, second, np.array([False, True]), 1))
     times = np.arange(2, 10, 0.5)
     levels = conditions.at(np.tile(times, (2, 1)))[:, :, 0]
     for schedule, found in ((first, levels[0, :, 0]), (first, levels[1, :, 0]), (second, levels[1, :, 1])):
@@ -132,6 +133,41 @@ def test_boluses_and_a_fitted_delay(system_file):
     )
 
 
+def test_a_bolus_takes_the_dose_of_its_own_row(system_file):
+    text = "equations: {drug: -e * drug}\ninfer: [e]\ninitial: {drug: 0}\ninputs: [dose]\n"
+    rows = pd.DataFrame({"time": [0, 5, 12, 15, 24, 30], "dose": [1, 0, 10, 0, 100, 0]})
+    rows["drug"] = sum(
+        dose * np.exp(-0.3 * (rows["time"] - at)) * (rows["time"] >= at) for at, dose in rows.to_numpy()
+    )
+    recovers(fit_to(rows, system_file(text + "events: {at: [0, 12, 24], add: {drug: dose}}")), {"e": 0.3})
+
+
+def test_a_pretreatment_follows_the_steady_start(system_file):
+    text = INDUCED.replace("k * dex", "k * dex + 2 * other").replace("[dex]", "[dex, other]")
+    system, times = system_file(text + "steady_start: {dex: 0, other: 0}"), np.array([-3, -2, -1, 0, 1, 2, 5])
+    exact = induced(times, -2, 99) + 4 * (1 - np.exp(-0.5 * times.clip(0)))
+    design = {"times": times, "inputs": {"dex": {-2: 1}, "other": 1}}
+    np.testing.assert_allclose(bfgrn.simulate(system, simulation=design).X.ravel(), exact, rtol=1e-6)
+    fit = fit_to(pd.DataFrame({"time": times, "dex": 1.0 * (times >= -2), "other": 1, "m": exact}), system)
+    recovers(fit, {"b": 1, "k": 3, "d": 0.5})
+    again = fit.predict(times=times, simulation={"inputs": {"other": 1}})
+    np.testing.assert_allclose(again.X.ravel(), exact, rtol=1e-4)
+    with pytest.raises(BfgrnError, match="begins at t = -2"):
+        bfgrn.simulate(system_file(text + "initial: {m: 2}"), simulation=design)
+
+
+def test_a_simulated_table_tells_of_changes_between_its_samples(system_file):
+    design = {"times": [0, 1, 3, 5, 7, 9, 12], "inputs": {"dex": {2: 1, 6: 0}}}
+    recovers(fit_to(None, system_file(INDUCED), simulation=design), {"b": 1, "k": 3, "d": 0.5})
+
+
+def test_steady_states_without_an_input_are_saved_and_drawn(system_file, tmp_path):
+    rows = pd.DataFrame({"time": np.inf, "m": [2.9, 3.1, 3.0, 3.2, 2.8]})
+    recovers(
+        fit_to(rows, system_file("equations: {m: k - m}\ninfer: [k]"), out=tmp_path / "fit"), {"k": 3}, 1e-2
+    )
+
+
 def test_a_triggered_event_and_its_threshold(system_file):
     text = """
     equations: {x: g * x, y: -0.4 * y}
@@ -162,8 +198,10 @@ def test_a_dose_response_with_a_conserved_total(system_file):
     for table in (rows, rows.assign(time="steady state", series=[0, 1] * 6), rows.assign(time=np.inf)):
         recovers(fit := fit_to(table, system_file(text)), {"kon": 0.4, "total": 50})
     np.testing.assert_allclose(fit.fitted["R"], 50 - rows["C"], rtol=1e-4)
-    asked = fit.predict(pd.DataFrame({"L": [2.5, 0.1], "C": [np.nan, rows["C"][2]]}))
-    np.testing.assert_allclose(asked.to_df()["C"].iloc[0], 25, rtol=1e-4)
+    asked = pd.DataFrame({"L": [2.5, 10], "C": np.nan})
+    for curve in (fit.predict(asked), fit.predict(times=["inf"], simulation={"inputs": {"L": [2.5, 10]}})):
+        np.testing.assert_allclose(curve.to_df()["C"], [25, 40], rtol=1e-4)
+    assert not fit.predict(times=["inf"], simulation={"knockout": ["R"]}).X.any()
     with pytest.raises(BfgrnError, match="conserved"):
         bfgrn.check("trajectory", rows, system=system_file(text.replace("R: total, ", "")))
 
@@ -214,6 +252,13 @@ def test_a_gain_for_each_blot_and_a_rate_for_each_strain(system_file, model, tmp
     )
     np.testing.assert_allclose(predicted.predictions.to_df()["y"], new["y"], rtol=1e-3)
     assert "gain[C]" in " ".join(predicted.verdict)
+    wild = fit.predict(times=[1], simulation={"conditions": "wt"})
+    np.testing.assert_allclose(wild.to_df()["x"], [np.exp(-0.2)] * 2, rtol=1e-4)
+    named = system_file(
+        text.replace(", d: strain", "") + '\n    parameters: {d: 1, "gain[A]": 2, "gain[B]": 5}'
+    )
+    simulated = bfgrn.simulate(named, simulation={"series": 2, "times": [0, 1]})
+    assert list(simulated.obs["blot"][::2]) == ["A", "B"] and list(simulated.to_df()["y"][::2]) == [2, 5]
     assert np.allclose(fit.predict(times=[0], parameters={"gain": 2}).to_df()["y"], 2)
 
 
@@ -246,6 +291,7 @@ def test_a_baseline_sample_does_not_move_the_treatment(system_file):
     np.testing.assert_allclose(fit.predict(times=[-2]).X, [[1, 0]])
     rows = pd.DataFrame({"time": times, "dex": 1.0 * (times > 0), "m": induced(times, 0, 99)})
     recovers(fit_to(rows, system_file(INDUCED)), {"b": 1, "k": 3, "d": 0.5})
+    recovers(fit_to(rows.assign(dex=1), system_file(INDUCED.replace("[b, k", "[k"))), {"k": 3, "d": 0.5})
 
 
 def test_a_transform_is_applied_to_the_model_too(system_file):
@@ -306,6 +352,18 @@ def test_a_pulse_does_not_depend_on_the_last_time(system_file, noise, last):
             {},
             "divides by 0",
         ),
+        ("", lambda rows: rows.assign(dex=1.0 * (rows["time"] > 0)), {}, "If it was given at 0"),
+        (
+            "",
+            lambda rows: rows.assign(dex=rows["dex"].where(rows["time"] == 2)),
+            {},
+            "no number at the first time",
+        ),
+        ("", lambda rows: rows.assign(dex="10 nM"), {}, "plain numbers"),
+        ("", lambda rows: rows.assign(knockout="m"), {}, "data.knockout_key"),
+        ("steady_start: true", lambda rows: rows.assign(dex=1), {}, "no course would move"),
+        ("events: [{when: t == 2, add: {m: 1}}]", lambda rows: rows, {}, "for an instant"),
+        ("events: [{at: 0, add: {m: 1}}]", lambda rows: rows, {"data": {"exact_start": True}}, "a bolus"),
         ("events: [{at: 2}]", lambda rows: rows, {}, "`add` or `set`"),
         ("events: [{at: 2, add: {M: 1}}]", lambda rows: rows, {}, "Did you mean 'm'"),
         ("conditions: {a: {dex: {2h: 1}}}", lambda rows: rows, {}, "no units"),

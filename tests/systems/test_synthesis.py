@@ -24,6 +24,7 @@ def after(system, gene, dose):
         ("1 - 0.1*A - A*B + 0.5*B", "A*B - 0.5*B - 0.1*B", 1),
         ("s - 2*kon*A^2 + 2*koff*B", "kon*A^2 - (koff + d)*B", 2),
         ("s - kon*A + V*B/(1 + B)", "kon*A - V*B/(1 + B)", 2),
+        ("s - kon*A/(d + A) + V*B/(B + d)", "kon*activate(A/d, 1) - V*activate(B/d, 1)", 2),
         ("s*B - d*A", "s - koff*B", 6),
         ("d*(s*B - A)", "s - koff*B", 0.6),
         ("d + s*(1 - inhibit(B, 2)) - A", "-koff*B", 1.9),
@@ -55,7 +56,7 @@ def test_a_knock_down_keeps_the_balance_of_mass(system_file):
             after(system_file(text), "C", dose)
 
 
-@pytest.mark.parametrize("other", ["1 - m", "1 - 3 * m + p"])
+@pytest.mark.parametrize("other", ["1 - m", "1 - 3 * m + p", "1 - 3 * m + 0.7 * p"])
 def test_a_term_that_may_be_a_conversion_is_asked_about(system_file, other):
     text = f"equations: {{p: m - p, m: {other}}}\n"
     with pytest.raises(BfgrnError, match="synthesis"):

@@ -1,7 +1,6 @@
 """A system with values, and the series to run it through: what a fit leaves, and what is simulated and analysed."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,17 +8,13 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from bfgrn.data.roles import as_list
 from bfgrn.data.times import time_text
 from bfgrn.messages import BfgrnError, listed
-from bfgrn.settings import Settings, TissueSettings
-from bfgrn.solve.ode import SolverError, solve
+from bfgrn.solve.ode import solve
 from bfgrn.solve.particles import solve_noisily
 from bfgrn.systems.conditions import Conditions
-from bfgrn.systems.files import adjust, system_from
-from bfgrn.systems.system import System, base_name
-from bfgrn.systems.tissue import build_tissue
-from bfgrn.systems.treatments import with_doses, with_inputs, with_named_conditions, with_steady_starts
+from bfgrn.systems.files import system_from
+from bfgrn.systems.system import System
 
 
 @dataclass
@@ -178,60 +173,6 @@ class FittedSystem:
         written = self.system.start(0.0, self.start, parameters[:, None], inputs)
         return replace(self, start=np.where(self.system.is_written(inputs), written, self.start))
 
-    def with_doses(self, genes: Sequence[str], dose: float) -> "FittedSystem":
-        """With the synthesis of `genes` multiplied by `dose`, on top of any dose that they have."""
-        system, conditions = with_doses(self.system, self.conditions, dict.fromkeys(genes, dose))
-        dosed = replace(self, system=system, conditions=conditions).restarted()
-        if genes and dose == 0:
-            self._check_off_levels(dosed, genes)
-        return dosed
-
-    def changed_by(self, settings: Settings) -> "FittedSystem":
-        """With `parameters.*`, and with `simulation.conditions`, `.inputs` and `.knockout` in every series."""
-        design, system, labels, draws = (
-            settings.simulation,
-            adjust(self.system, settings.parameters),
-            self.labels,
-            self.draws,
-        )
-        asked = as_list(design.conditions)
-        if len(asked) > 1 or any(
-            isinstance(level, list) and len(level) != 1 for level in design.inputs.values()
-        ):
-            raise BfgrnError(
-                "simulation.conditions and each of simulation.inputs take one value here. Sweep over several with -m."
-            )
-        if asked and not system.conditions:
-            raise BfgrnError("simulation.conditions is set, but the system file has no `conditions`.")
-        conditions = self.conditions
-        if asked or design.inputs:
-            conditions = replace(conditions, is_settled=np.zeros(len(conditions), bool))
-            if asked:
-                labels = labels.assign(condition=asked[0])
-                conditions = with_named_conditions(system, conditions, np.full(len(conditions), asked[0]))
-            levels = {
-                name: level[0] if isinstance(level, list) else level for name, level in design.inputs.items()
-            }
-            names = labels["condition"].to_numpy(str) if "condition" in labels else np.full(len(labels), "")
-            conditions = with_steady_starts(system, with_inputs(system, conditions, levels), names)
-        if draws is not None:
-            is_set = [
-                bool({name, base_name(name, system.infer)} & settings.parameters.keys()) for name in draws
-            ]
-            draws = draws.loc[:, ~np.array(is_set)]
-        changed = replace(self, system=system, conditions=conditions, labels=labels, draws=draws)
-        return changed.with_doses(system.spelled(design.knockout), 0.0)
-
-    def at_baseline(self, condition: Sequence[str] = ()) -> "FittedSystem":
-        """The series under one condition: the one named, or of those with the fewest knockouts, the lowest inputs."""
-        levels, doses = np.split(self.conditions.inputs.max(axis=1)[:, 0], [len(self.system.inputs)], axis=-1)
-        is_other = ~self.labels.get("condition", pd.Series("", self.labels.index)).isin(condition)
-        first = np.lexsort([*doses.T, *levels.T[::-1], (doses == 0).sum(axis=1), is_other])[0]
-        parameters, keys = self.parameters, self.conditions.keys()[:, 1:]
-        drives = np.isin(self.system.infer, list(self.system.driving))
-        alike = (keys == keys[first]).all(axis=1) & (parameters == parameters[first])[:, drives].all(axis=1)
-        return self[alike]
-
     def pinned(self) -> "FittedSystem":
         """With the first series' parameters as the system's own."""
         return (
@@ -239,37 +180,6 @@ class FittedSystem:
             if self.system.varies_by
             else self
         )
-
-    def in_tissue(self, settings: TissueSettings, seed: int) -> "FittedSystem":
-        """In another tissue, if `settings` give one, whose cells start as random ones of these series."""
-        if not (settings.cells or settings.shape or settings.edges):
-            return self
-        system, count = self.system.replace(tissue=build_tissue(settings)), self.start[..., 0].size
-        series, cell = np.divmod(
-            np.random.default_rng(seed).integers(count, size=(len(self.start), system.cells)),
-            self.system.cells,
-        )
-        inputs, before = (
-            self.conditions.inputs[series, :, cell].swapaxes(1, 2),
-            self.conditions.before[series, cell],
-        )
-        conditions = replace(self.conditions, inputs=inputs, before=before)
-        return replace(self, system=system, start=self.start[series, cell], conditions=conditions)
-
-    def _check_off_levels(self, dosed: "FittedSystem", genes: Sequence[str]) -> None:
-        """On centred values 0 is the mean, and holding a gene there would raise it in half the cells."""
-        few, origin = self[:: 1 + len(self.start) // 16], self.conditions.origin.max()
-        times = np.linspace(origin, self.end, 6) if np.isfinite(self.end) else np.array([self.end])
-        with suppress(SolverError):
-            intact = few.states(times, 1e-4)
-            for gene in genes:
-                index = self.system.genes.index(gene)
-                levels = intact[..., index] - dosed.start[0, 0, index]
-                if np.mean(levels < -0.2 * np.abs(levels).max()) > 0.1:
-                    raise BfgrnError(
-                        f"A knockout holds {gene} at {dosed.start[0, 0, index]:g}, but the intact gene goes well below "
-                        f"that, as on centred data. Write its loss from its lowest level, as in `- d * ({gene} + 2)`."
-                    )
 
     def condition(self) -> str:
         """The first series' inputs and knockouts in words; empty if it has none."""

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from bfgrn.analysis.changes import dosed_with
 from bfgrn.analysis.fates import cell_fates, primed_state
 from bfgrn.analysis.fitted import FittedSystem
 from bfgrn.data.roles import as_list
@@ -47,6 +48,11 @@ def analyze(circuit: FittedSystem, settings: Settings) -> Result:
     largest = effects.iloc[np.argsort(-np.abs(effects["change"].to_numpy()) / circuit.scale, kind="stable")]
     moves = (f"{row.gene} {row.before:.3g} → {row.after:.3g}" for row in largest.itertuples())
     result = Result([f"{action} {listed(genes)} changes the means at t = {end:g}: {listed(moves)}."])
+    if dose:
+        scaled = (f"{circuit.system.synthesis_of(gene).text} for {gene}" for gene in genes)
+        result.say(
+            f"These terms count as synthesis, and `synthesis` in the system file changes them: {listed(scaled)}."
+        )
     result.tables = {"knockout.csv": effects, "trajectories.csv": courses}
     if len(times) > 1:
         result.figures = {
@@ -77,8 +83,8 @@ def _courses(
     series = circuit[: max(MOST_CELLS // circuit.system.cells, 1)]
     # Series that were first measured later start with the rest, so that all have a course from then on.
     since = series.conditions.since.copy()
-    since[:, 0] = since[:, 0].min() if np.isinf(times[0]) else times[0]
-    series = replace(series, conditions=replace(series.conditions, since=since)).with_doses(genes, dose)
+    since[:, 0] = since[:, 0].min()
+    series = dosed_with(replace(series, conditions=replace(series.conditions, since=since)), genes, dose)
     means, ends = [], []
     for parameters in series.plausible_parameters(DRAWS):
         states = series.restarted(parameters).states(times, 1e-6, parameters)

@@ -10,9 +10,8 @@ from anndata import AnnData
 
 from bfgrn import keys
 from bfgrn.analysis.fitted import FittedSystem
+from bfgrn.analysis.planning import condition_names, planned, started
 from bfgrn.data.memory import require_rows
-from bfgrn.data.roles import as_labels, as_list
-from bfgrn.data.times import clock_zero
 from bfgrn.io.writing import as_table
 from bfgrn.messages import BfgrnError, suggest
 from bfgrn.report.courses import draw_rows
@@ -21,10 +20,8 @@ from bfgrn.report.result import Result
 from bfgrn.report.units import Units
 from bfgrn.settings import Settings, SimulationSettings
 from bfgrn.solve.ode import SolverError
-from bfgrn.systems.conditions import Conditions
 from bfgrn.systems.files import load_system
 from bfgrn.systems.system import System
-from bfgrn.systems.treatments import with_doses, with_inputs, with_named_conditions, with_steady_starts
 
 MOST_VALUES = 500_000_000
 RANDOM_CELLS = 256  # that an analysis of a system starts from
@@ -63,12 +60,19 @@ def simulate(
     """
     _check(system, settings)
     random, times = np.random.default_rng(seed), _times(settings)
-    series = _planned(system, settings)
+    series, sampled = planned(system, settings), times
+    if (
+        not settings.snapshot_cells
+    ):  # a change between two samples gets an empty row, so that the table tells of it
+        changes = [time for level in settings.inputs.values() if isinstance(level, dict) for time in level]
+        times = np.union1d(
+            times, [time for time in changes if series.conditions.origin.min() <= time < times[-1]]
+        )
     if cells := settings.snapshot_cells:
         series = series[np.arange(len(series.start)).repeat(cells)]
     # Measuring destroys a cell of a snapshot, so each time has cells of its own.
     parts = [
-        _started(series, settings, random, parameters).states(own, TOLERANCE, parameters, random)
+        started(series, settings, random, parameters).states(own, TOLERANCE, parameters, random)
         for own in (times[:, None] if cells else [times])
     ]
     states, is_exact = np.hstack(parts) if cells else parts[0], _starts_exactly(system, settings)
@@ -79,6 +83,7 @@ def simulate(
     values[..., [name not in measured for name in names]] = np.nan
     if is_exact:
         values[:, 0, :, : len(system.genes)] = states[:, 0]
+    values[:, ~np.isin(times, sampled)] = np.nan
 
     adata = series.rows(values, names, times)
     if cells:
@@ -96,19 +101,11 @@ def simulate(
 def with_random_starts(system: System, settings: Settings) -> FittedSystem:
     """What `analyze` studies of a system: the condition and the random initial states that `simulate` would use."""
     design = settings.simulation
-    if len(_condition_names(system, design)) > 1 and not design.conditions:
-        design = replace(design, conditions=next(iter(system.conditions)))
-    if len(_condition_names(system, design)) > 1 or any(
-        isinstance(v, list) and len(v) > 1 for v in design.inputs.values()
-    ):
-        raise BfgrnError(
-            "An analysis takes one value for simulation.conditions and each of simulation.inputs. "
-            "Sweep over several with -m."
-        )
+    design = replace(design, conditions=condition_names(system, design)[0] or None)
     count = max(design.series, RANDOM_CELLS // system.cells, 8)
     check_size(system, count * system.cells, "simulation.series")
-    series = _planned(system, replace(design, series=1, times=None))[np.zeros(count, int)]
-    series = _started(series, design, np.random.default_rng(settings.seed))
+    series = planned(system, replace(design, series=count, times=None))[np.zeros(count, int)]
+    series = started(series, design, np.random.default_rng(settings.seed))
     try:
         states = series[:8].states(np.linspace(0, design.end, 11), 1e-7)
     except SolverError:
@@ -131,57 +128,6 @@ def check_size(system: System, rows: int, keys: str) -> None:
     require_rows(rows, len(system.genes), "A simulation", keys)
 
 
-def _planned(system: System, settings: SimulationSettings) -> FittedSystem:
-    """`simulation.series` under each condition, with no start yet. A list of levels is cycled over the series."""
-    names = np.repeat(_condition_names(system, settings), settings.series)
-    replicate = np.arange(len(names)) % settings.series
-    given = np.array(settings.times or [0.0], float)
-    inputs = np.zeros((len(names), system.cells, len(system.inputs)))
-    conditions = Conditions.constant(inputs, clock_zero(given))
-    conditions.since[~system.starts_at_zero(names)] = min(clock_zero(given), given.min())
-    conditions = with_named_conditions(system, conditions, names)
-    system.check_inputs(settings.inputs, "simulation.inputs")
-    for index, name in enumerate(system.inputs):
-        level = settings.inputs.get(name, [])
-        if not isinstance(level, list):
-            conditions = with_inputs(system, conditions, {name: level})
-        elif 0 < len(level) <= settings.series:
-            cycled = np.resize(level, settings.series)[replicate, None, None].repeat(system.cells, axis=2)
-            conditions = conditions.with_course(index, np.zeros((len(names), 0)), cycled)
-        elif level or not all(name in system.conditions.get(condition, ()) for condition in set(names)):
-            raise BfgrnError(
-                f"The input '{name}' has {len(level)} values for {settings.series} series. Give "
-                f"simulation.inputs.{name}=VALUE, or a list with simulation.series at least its length."
-            )
-    conditions = with_steady_starts(system, conditions, names)
-
-    labels = pd.DataFrame(
-        {"series": np.arange(len(names))} | ({"condition": names} if system.conditions else {})
-    )
-    for column in sorted(set(system.varies_by.values()) - set(labels) - {"cell"}):
-        own = (
-            conditions.inputs[:, 0, 0, system.inputs.index(column)] if column in system.inputs else replicate
-        )
-        labels[column] = np.asarray(as_labels(pd.Series(own)), dtype=str)
-    system, conditions = with_doses(system, conditions, dict.fromkeys(settings.knockout, 0.0))
-    start = np.zeros((len(names), system.cells, len(system.genes)))
-    return FittedSystem(
-        system, conditions, start, labels, settings.end, np.zeros(0), None, settings.intrinsic_noise
-    )
-
-
-def _started(
-    series: FittedSystem,
-    settings: SimulationSettings,
-    random: np.random.Generator,
-    parameters: np.ndarray | None = None,
-) -> FittedSystem:
-    """From the system's `initial` values, and random ones for the other genes."""
-    shape, normal = series.start.shape, settings.initial_normal
-    drawn = random.normal(*normal, shape) if normal else random.uniform(*settings.initial_range, shape)
-    return replace(series, start=drawn).restarted(parameters)
-
-
 def _noisy(
     exact: np.ndarray,
     names: list[str],
@@ -198,23 +144,17 @@ def _noisy(
     return np.maximum(values, 0) if settings.clip else values
 
 
-def _condition_names(system: System, settings: SimulationSettings) -> list[str]:
-    if settings.conditions and not system.conditions:
-        raise BfgrnError("simulation.conditions is set, but the system file has no `conditions`.")
-    return as_list(settings.conditions) or list(system.conditions) or [""]
-
-
 def _starts_exactly(system: System, settings: SimulationSettings) -> bool:
     if settings.exact_start is not None:
         return settings.exact_start
-    settles = any(map(system.start_of, _condition_names(system, settings)))
-    return not (settings.snapshot_cells or settles or "inf" in (settings.times or ()))
+    settles = any(map(system.start_of, condition_names(system, settings)))
+    return not (settings.snapshot_cells or settles or system.events or "inf" in (settings.times or ()))
 
 
 def _check(system: System, settings: SimulationSettings) -> None:
     times = 2 if settings.end_points_only else len(settings.times or range(settings.points))
     factors = {
-        "simulation.series": settings.series * len(_condition_names(system, settings)),
+        "simulation.series": settings.series * len(condition_names(system, settings)),
         "simulation.times" if settings.times else "simulation.points": times,
         "simulation.snapshot_cells": settings.snapshot_cells or 1,
         "tissue.cells": system.cells,

@@ -9,6 +9,7 @@ import pandas as pd
 from anndata import AnnData
 
 from bfgrn import keys
+from bfgrn.data.numbers import MISSING
 from bfgrn.messages import BfgrnError, listed, suggest
 
 NO_KNOCKOUT = {"", "none", "wt", "wildtype", "wild type", "wild-type", "control", "ctrl", "-"}
@@ -117,12 +118,24 @@ def _knockouts(obs: pd.DataFrame, tracks: Tracks) -> list[list[str]]:
 
 
 def input_column(obs: pd.DataFrame, name: str) -> np.ndarray:
-    """The level of a system's input in each row; NaN where there is no number."""
+    """The level of a system's input in each row; NaN where it is empty."""
     if name not in obs:
         raise BfgrnError(
             f"The system's input '{name}' is not a column of the data. {suggest(name, obs.columns)}"
         )
-    return pd.to_numeric(obs[name].astype(object), errors="coerce").to_numpy(float)
+    entries = obs[name].astype(object)
+    levels = pd.to_numeric(entries, errors="coerce")
+    if len(
+        texts := [
+            text
+            for text in entries[levels.isna()].dropna().unique()
+            if str(text).strip().casefold() not in MISSING
+        ]
+    ):
+        raise BfgrnError(
+            f"The column '{name}' holds {listed(map(repr, texts), 3)}. Write plain numbers, all in one unit."
+        )
+    return levels.to_numpy(float)
 
 
 def knockout_names(obs: pd.DataFrame) -> pd.Series:

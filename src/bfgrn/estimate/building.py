@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from bfgrn.data.tracks import Tracks
-from bfgrn.estimate.experiments import conditions_in
 from bfgrn.estimate.noise import NoiseModel
 from bfgrn.estimate.problem import Problem
 from bfgrn.estimate.scales import natural_scales
 from bfgrn.estimate.standard_errors import standard_errors
+from bfgrn.estimate.table_conditions import conditions_in
 from bfgrn.messages import BfgrnError, listed
 from bfgrn.systems.conditions import Conditions
 from bfgrn.systems.conservation import conserved_totals
@@ -40,6 +40,14 @@ def build_problem(
     known = np.full((*inputs.shape[:2], len(system.genes)), np.nan)
     # A steady state forgets where it came from, so those series have no initial values to estimate.
     forgets = conditions.is_settled | np.isinf(tracks.times[:, 0])
+    if (
+        exact_start
+        and any(jump.is_timed for jump in system.jumps)
+        and min(system.bolus_times, default=-np.inf) <= tracks.times[:, 0].max()
+    ):
+        raise BfgrnError(
+            "data.exact_start=true does not go with a bolus that may act at the first sample. Leave it out."
+        )
     if exact_start:
         known = _take_exact_start(system, tracks, inputs, forgets)
     is_open = np.isnan(known) & ~system.is_written(inputs)

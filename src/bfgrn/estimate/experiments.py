@@ -1,4 +1,4 @@
-"""A table read as experiments on a system: its columns, its scale, its series and what was done to each."""
+"""A table read as experiments on a system: its columns, its scale and its series."""
 
 import numpy as np
 import pandas as pd
@@ -8,15 +8,13 @@ from bfgrn import keys
 from bfgrn.data.names import names_time
 from bfgrn.data.roles import as_labels, as_list
 from bfgrn.data.scales import Scale
-from bfgrn.data.times import clock_zero, held_out_rows, require_times, time_text, time_unit
+from bfgrn.data.times import held_out_rows, require_times, time_unit
 from bfgrn.data.tracks import Tracks, gather_tracks, input_column, knockout_names
 from bfgrn.data.transform import Transform
 from bfgrn.estimate.standard_errors import error_columns
-from bfgrn.messages import BfgrnError, listed, note, suggest, warn
+from bfgrn.messages import BfgrnError, listed, note, suggest
 from bfgrn.settings import DataSettings
-from bfgrn.systems.conditions import Conditions
 from bfgrn.systems.system import System
-from bfgrn.systems.treatments import with_knockouts, with_named_conditions, with_steady_starts
 
 
 def key_columns(system: System) -> list[str]:
@@ -41,6 +39,14 @@ def check_columns(adata: AnnData, system: System, settings: DataSettings) -> Non
             f"The data has {listed(strangers)}, which the system lacks. {suggest(strangers[0], choices)} "
             "Leave columns out with data.ignore=[...], or pick them with data.genes=[...]. "
             f"Standard errors go in a column such as {choices[0]}_se."
+        )
+    if (
+        keys.KNOCKOUT not in adata.obs
+        and "knockout" in adata.obs
+        and "knockout" not in (*as_list(settings.ignore), *key_columns(system))
+    ):
+        raise BfgrnError(
+            "The data has a column 'knockout'. Set data.knockout_key=knockout, or data.ignore=knockout."
         )
     accounted = {
         *columns,
@@ -110,83 +116,6 @@ def tracks_of(adata: AnnData, system: System, settings: DataSettings) -> Tracks:
     tracks = gather_tracks(adata, times, system.cells if system.tissue else None, apart)
     tracks.columns = system.spelled(tracks.columns)
     return tracks
-
-
-def conditions_in(
-    obs: pd.DataFrame, system: System, tracks: Tracks, exact_start: bool
-) -> tuple[System, Conditions]:
-    """The system with a dose for each knockout, and the conditions of the N series."""
-    zero, first = clock_zero(tracks.times), tracks.times[:, 0]
-    origin = np.where(np.isinf(first), zero, first)
-    names = (
-        tracks.labels["condition"].to_numpy(str) if "condition" in tracks.labels else np.full(len(first), "")
-    )
-    if system.conditions and "condition" not in tracks.labels:
-        is_set = {name for condition in system.conditions for name in system.levels(condition)}
-        if lacking := is_set - set(obs):
-            raise BfgrnError(
-                f"The data has no column 'condition' to pick from {listed(system.conditions)}, and none for "
-                f"{listed(sorted(lacking))}. Add one, or name it with data.condition_key."
-            )
-    origin = np.where(system.starts_at_zero(names), np.maximum(origin, zero) if exact_start else zero, origin)
-    if (first != origin).any() and np.isfinite(first).any():
-        earlier = " Earlier samples count as measurements of that start." * bool((first < origin).any())
-        note(f"Series start at t = {zero:.12g}, from the system's `initial` values or steady state.{earlier}")
-    conditions = Conditions.constant(np.zeros((len(first), system.cells, len(system.inputs))), origin)
-    if "condition" in tracks.labels:
-        conditions = with_named_conditions(system, conditions, names)
-    for index, name in enumerate(system.inputs):
-        is_named = np.array([name in system.conditions.get(condition, ()) for condition in names])
-        if name in obs or not is_named.all():
-            conditions = _with_column(
-                conditions, index, name, tracks.gridded(input_column(obs, name)), tracks, is_named
-            )
-    return with_knockouts(system, with_steady_starts(system, conditions, names), tracks.knockouts)
-
-
-def _with_column(
-    conditions: Conditions, index: int, name: str, levels: np.ndarray, tracks: Tracks, is_named: np.ndarray
-) -> Conditions:
-    """Each of `levels` [N, T, C] holds from its row's time on, but in series whose condition `is_named` sets it."""
-    times = tracks.times
-    clashes = (
-        ~np.isnan(levels)
-        & ~np.isclose(levels, conditions.at(times)[..., index], atol=0)
-        & (times > conditions.since[:, :1])[..., None]
-    )
-    if (clashing := is_named & clashes.any(axis=(1, 2))).any():
-        raise BfgrnError(
-            f"In {tracks.name(int(clashing.argmax()))}, the column '{name}' differs from what the system file sets "
-            "for that condition. Remove one of them."
-        )
-    # One filled row is enough for a level that never changes, in a cell or in a whole series.
-    for axes in ((1,), (1, 2)):
-        low, high = (fold.reduce(levels, axis=axes, keepdims=True) for fold in (np.fmin, np.fmax))
-        levels = np.where(low == high, low, levels)
-    latest = np.maximum.accumulate(np.where(np.isnan(levels), 0, np.arange(times.shape[1])[:, None]), axis=1)
-    levels = np.where(is_named[:, None, None], 0, np.take_along_axis(levels, latest, axis=1))
-    is_change = (np.diff(levels, axis=1) != 0).any(axis=2)
-    if (
-        unclear := ~np.isfinite(levels).all(axis=(1, 2)) | (is_change & np.isinf(times[:, 1:])).any(axis=1)
-    ).any():
-        raise BfgrnError(
-            f"The input '{name}' has no number at the first time of {tracks.name(int(unclear.argmax()))}, or changes "
-            "at steady state. Give its level in the first row and at each time that it changes."
-        )
-    # After a baseline sample, the treatment begins at 0.
-    changes = np.where((times[:, :-1] < 0) & (times[:, 1:] > 0), 0, times[:, 1:])
-    if is_change.any():
-        series, step = np.nonzero(is_change)
-        moments = listed(map(time_text, np.unique(changes[series, step])))
-        note(f"The input '{name}' changes at t = {moments}, and each level holds from then until the next.")
-        is_measured = np.isfinite(tracks.values[:, 1]).any(axis=(1, 2))
-        if (is_late := is_change[:, 0] & is_measured & (times[:, 0] == 0)).any():
-            warn(
-                f"In {tracks.name(int(is_late.argmax()))}, '{name}' first changes at the second sample. If it was "
-                "given at t = 0, write that level in the row of t = 0."
-            )
-    used = np.flatnonzero(is_change.any(axis=0))
-    return conditions.with_course(index, changes[:, used], levels[:, np.r_[0, used + 1]], ~is_named)
 
 
 def _times(adata: AnnData, system: System, settings: DataSettings) -> np.ndarray:

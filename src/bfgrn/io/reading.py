@@ -57,7 +57,11 @@ def read_data(
             )
         adata = choose_genes(adata, settings, wanted, query)
         check_names(list(adata.var_names))
-        _check_values(adata, Path(source).name if isinstance(source, str | Path) else "the data")
+        # Fitted equations can fill in rows that hold only their times and treatments.
+        may_be_empty = query and bool(extra_columns)
+        _check_values(
+            adata, Path(source).name if isinstance(source, str | Path) else "the data", may_be_empty
+        )
         adata.obs = assign_roles(adata.obs, roles, settings, query)
     return adata
 
@@ -131,7 +135,7 @@ def _from_table(
     return table_to_anndata(table, roles, list(filter(None, ignored)), is_asked_for), roles
 
 
-def _check_values(adata: AnnData, name: str) -> None:
+def _check_values(adata: AnnData, name: str, may_be_empty: bool) -> None:
     gaps, blank, infinite, first = 0, 0, 0, None
     for rows in row_blocks(adata.X):
         values = stored(block := adata.X[rows])
@@ -147,7 +151,7 @@ def _check_values(adata: AnnData, name: str) -> None:
             f"'{adata.var_names[first[1]]}'. Correct them (the logarithm of 0?), or leave them empty."
         )
     size = adata.n_obs * adata.n_vars
-    if gaps == size:
+    if gaps == size and not may_be_empty:
         raise BfgrnError(
             f"Every value of {name} is empty. If a sheet holds formulas, open and save it first."
         )

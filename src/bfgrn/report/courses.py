@@ -59,7 +59,10 @@ def draw_doses(
 ) -> Figure:
     """Steady states [n, names] against the input among `doses` that takes the most values."""
     name = doses.nunique().idxmax() if doses.size else "row"
-    levels, shown = doses[name].to_numpy() if doses.size else np.arange(len(solved)), names[:MOST_PANELS]
+    levels, shown = (
+        doses[name].to_numpy(float) if doses.size else np.arange(float(len(solved))),
+        names[:MOST_PANELS],
+    )
     looks = {"solver": dots(colour(0), 7, "_") | {"markeredgewidth": 2}, "data": dots(GREY)}
     figure, axes = panels(
         len(shown), {} if measured is None else looks, some_of(len(shown), len(names), "genes")
@@ -68,6 +71,9 @@ def draw_doses(
         for values, look in zip((solved, measured), looks.values(), strict=True):
             if values is not None:
                 axis.plot(levels, values[:, index], **look)
+        order = np.argsort(levels)
+        if doses.size and not np.diff(solved[order, index])[np.diff(levels[order]) == 0].any():  # one curve
+            axis.plot(levels[order], solved[order, index], color=colour(0), lw=1)
         if levels.min() >= 0 and levels.max() > 30 * (least := levels[levels > 0].min(initial=np.inf)):
             axis.set_xscale("symlog", linthresh=least, linscale=0.5)
             axis.xaxis.set_major_formatter("{x:.3g}")

@@ -70,11 +70,20 @@ def predict(settings: Settings) -> Result:
 
 
 def analyze(settings: Settings, fit: Fit | None = None) -> Result:
+    from bfgrn.analysis.changes import at_baseline, changed_by, in_tissue
     from bfgrn.analysis.simulation import with_random_starts
     from bfgrn.systems.files import load_system
 
     if (settings.system is None) == (settings.run is None and fit is None):
         raise BfgrnError("An analysis needs one of system=FILE and run=FOLDER, and not both.")
+    design = settings.simulation
+    if len(as_list(design.conditions)) > 1 or any(
+        isinstance(own, list) and len(own) > 1 for own in design.inputs.values()
+    ):
+        raise BfgrnError(
+            "An analysis takes one value for simulation.conditions and each of simulation.inputs. "
+            "Sweep over several with -m."
+        )
     study = import_module(f"bfgrn.analysis.{settings.analysis.name}").analyze
     with running("analyze", settings, model=fit.identity(settings) if fit else None) as run:
         if settings.system:
@@ -88,8 +97,8 @@ def analyze(settings: Settings, fit: Fit | None = None) -> Result:
         fit = fit or Fit.load(str(settings.run))
         with blaming_edits(fit.model):
             fitted = fit.model.fitted_system()
-            baseline = fitted.at_baseline(as_list(settings.simulation.conditions))
-        circuit = baseline.in_tissue(settings.tissue, settings.seed).changed_by(settings).pinned()
+            baseline = at_baseline(fitted, as_list(settings.simulation.conditions))
+        circuit = changed_by(in_tissue(baseline, settings.tissue, settings.seed), settings).pinned()
         result = study(circuit, settings)
         if condition := circuit.condition():
             result.say(

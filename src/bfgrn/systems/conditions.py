@@ -2,12 +2,36 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from bfgrn.systems.kernels import Array, namespace
 
 Level = float | Mapping[float, float]  # throughout, or from each of some times on and 0 before the first
+
+
+class Course(NamedTuple):
+    """The levels of one input in some of N series."""
+
+    input: int
+    times: np.ndarray  # [N, K]
+    levels: np.ndarray  # [N, K + 1, C]: the first before those times, and then one from each on
+    series: np.ndarray  # [N], whether each has it
+
+    @classmethod
+    def of(cls, index: int, level: Level, series: np.ndarray, cells: int) -> "Course":
+        times = sorted(level) if isinstance(level, Mapping) else []
+        levels = [0.0, *(level[time] for time in times)] if isinstance(level, Mapping) else [level]
+        shape = len(series), len(levels), cells
+        grid = np.tile(np.array(times, float), (len(series), 1))
+        return cls(index, grid, np.broadcast_to(np.array(levels, float)[:, None], shape), series)
+
+    @property
+    def first_change(self) -> np.ndarray:
+        """[N]; inf where there is none."""
+        is_change = (np.diff(self.levels, axis=1) != 0).any(axis=2) & self.series[:, None]
+        return np.asarray(np.where(is_change, self.times, np.inf).min(axis=1, initial=np.inf))
 
 
 @dataclass
@@ -52,18 +76,15 @@ class Conditions:
         parts = self.since, self.inputs[..., columns], self.before[..., columns], self.is_settled
         return np.hstack([part.reshape(len(self), -1) for part in parts])
 
-    def with_course(
-        self, index: int, times: np.ndarray, levels: np.ndarray, series: np.ndarray | bool = True
-    ) -> "Conditions":
-        """In `series` [N], input `index` is `levels` [N, K + 1, C]: first before `times` [N, K], then from each on."""
-        chosen = np.broadcast_to(series, len(self))[:, None]
+    def with_course(self, course: Course) -> "Conditions":
+        index, times, levels, chosen = *course[:3], course.series[:, None]
         origin, rows = self.since[:, :1], np.arange(len(self))[:, None]
         since = np.sort(np.hstack([self.since, np.maximum(times, origin)]), axis=1)
         inputs, before = self.at(since), self.before.copy()
         own = levels[rows, (since[..., None] >= times[:, None]).sum(-1)]
         inputs[..., index] = np.where(chosen[..., None], own, inputs[..., index])
         earlier = levels[rows, (origin > times).sum(-1, keepdims=True)][:, 0]
-        before[..., index] = np.where(chosen & ~self.is_settled[:, None], earlier, before[..., index])
+        before[..., index] = np.where(chosen, earlier, before[..., index])
 
         is_change = np.c_[np.ones(len(self), bool), (np.diff(inputs, axis=1) != 0).any(axis=(2, 3))]
         order = np.argsort(~is_change, axis=1, kind="stable")[:, : is_change.sum(axis=1).max()]
@@ -73,13 +94,13 @@ class Conditions:
             np.where(is_kept, since[rows, order], np.inf), inputs[rows, order], before, self.is_settled
         )
 
-    def with_level(self, index: int, level: Level, series: np.ndarray | bool = True) -> "Conditions":
-        """In `series` [N], input `index` is `level`. A steady start stays as it is."""
-        times = sorted(level) if isinstance(level, Mapping) else []
-        levels = [0.0, *(level[time] for time in times)] if isinstance(level, Mapping) else [level]
-        shape = (len(self), len(levels), self.before.shape[1])
-        grid = np.tile(np.array(times, float), (len(self), 1))
-        return self.with_course(index, grid, np.broadcast_to(np.array(levels)[:, None], shape), series)
+    def from_earlier(self, origin: np.ndarray) -> "Conditions":
+        """Starting at `origin` [N], under the inputs `before` until the present start."""
+        if not (is_moved := origin < self.origin).any():
+            return self
+        first = np.where(is_moved[:, None, None], self.before, self.inputs[:, 0])
+        inputs = np.concatenate([first[:, None], self.inputs], axis=1)
+        return replace(self, since=np.c_[np.minimum(origin, self.origin), self.since], inputs=inputs)
 
     def with_columns(self, added: int, factors: np.ndarray) -> "Conditions":
         """With `added` more doses of 1, and then all inputs multiplied by `factors` [N, I] or [I]."""

@@ -1,11 +1,13 @@
 """Boluses and triggered events: sudden changes of the state."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from sympy import Expr, S, Symbol
 
+from bfgrn.messages import BfgrnError
 from bfgrn.systems.expressions import TIME, truth
 
 
@@ -28,5 +30,9 @@ def jumps_of(
         for gene in genes
     )
     if "when" in event:
+        if "==" in event["when"] and not re.search("[<>]", event["when"]):
+            raise BfgrnError(
+                f"`when: {event['when']}` holds for an instant at most. Use >= or <=, or `at` for a time."
+            )
         return [Jump(truth(parse(event["when"], "the trigger of an event")) - S.Half, state, False)]
     return [Jump(TIME - parse(time, "the time of an event"), state, True) for time in event["at"]]

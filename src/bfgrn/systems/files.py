@@ -87,7 +87,8 @@ class _TextLoader(yaml.BaseLoader):
         if node.flow_style and (bare := [key for key, value in node.value if value.value == ""]):
             raise BfgrnError(
                 f"'{bare[0].value}' has no value (line {bare[0].start_mark.line + 1}). Inside {{...}} every comma "
-                "starts a new entry: use decimal points, and put an expression that has commas in quotes."
+                "starts a new entry: write a space after each colon, use decimal points, "
+                "and put an expression that has commas in quotes."
             )
         return super().construct_mapping(node, deep)
 
@@ -178,7 +179,7 @@ def _condition(name: str, entry: dict[str, Any]) -> dict[str, Any]:
     except BfgrnError:
         raise BfgrnError(
             f"In the condition {name}, each input is a number, or levels by time as in `{{2: 100, 6: 0}}`, "
-            "with no units."
+            "with no units. A parameter that differs by condition goes under varies_by."
         ) from None
     return checked.inputs | ({} if checked.steady_start is None else {STEADY_START: checked.steady_start})
 

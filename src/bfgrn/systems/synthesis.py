@@ -4,6 +4,8 @@ A term that another equation loses, as in unbinding or dephosphorylation, only m
 The search works on expressions that have every parameter and number as a symbol, so that no terms are merged.
 """
 
+import re
+import textwrap
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -22,17 +24,20 @@ class Synthesis:
     gene: str
     rate: Expr
     floor: Expr  # c, if the gene is lost at `d * (gene - c)`; else 0
+    text: str = ""  # `rate` in the user's names, shortened
     doubt: str = ""  # why `rate` may not be it
     is_exchanged: bool = False  # the gene turns into another and back
 
-    def check(self, doses: np.ndarray) -> None:
-        """Stop where these doses cannot be applied. A knockout needs no rate, but may drain another gene."""
+    def check(self, doses: np.ndarray, is_supplied: bool) -> None:
+        """Stop where these doses cannot be applied. `is_supplied` if the gene has an initial amount."""
         is_partial = ((doses != 0) & (doses != 1)).any()
-        drains = self.is_exchanged and self.rate == 0 and (doses == 0).any()
-        if self.doubt and (is_partial or drains):
+        # A knockout needs no rate, but a complex that is held at 0 would drain its parts.
+        drains = self.is_exchanged and self.rate == 0 and not is_supplied and (doses == 0).any()
+        if (is_partial and (self.doubt or self.rate == 0)) or drains:
             raise BfgrnError(
-                f"A knockout or a dose scales the synthesis of {self.gene}, but {self.doubt}. Write its rate in the "
-                f"system file, as in `synthesis: {{{self.gene}: k}}`, or choose the gene that it is made from."
+                f"A knockout or a dose scales the synthesis of {self.gene}, but {self.doubt or 'it has none'}. "
+                f"Write its rate in the system file, as in `synthesis: {{{self.gene}: k}}`, choose the gene that it "
+                "is made from, or change the parameter that sets its `initial` amount."
             )
 
 
@@ -52,7 +57,15 @@ def synthesis_in(
         symbol: meanings[symbol.name] if symbol.name in meanings else number(float(symbol.name))
         for symbol in found.rate.free_symbols | found.floor.free_symbols
     }
-    return replace(found, rate=found.rate.xreplace(values), floor=found.floor.xreplace(values))
+    text = re.sub(r"choose\((.+?), (?:0|1\.0+e-100), \1, (?:0|1\.0+e-100)\)", r"\1", str(found.rate)).replace(
+        "**", "^"
+    )
+    return replace(
+        found,
+        text=textwrap.shorten(text, 100, placeholder=" …"),
+        rate=found.rate.xreplace(values),
+        floor=found.floor.xreplace(values),
+    )
 
 
 def _find(gene: Symbol, genes: frozenset[Symbol], equation: Callable[[Symbol], Expr]) -> Synthesis:
@@ -77,15 +90,16 @@ def _find(gene: Symbol, genes: frozenset[Symbol], equation: Callable[[Symbol], E
             returns = any(
                 _shared(gain, loss, genes) is not None for gain in gains(source) for loss in own_losses
             )
+            feeds = any(gene in Mul.make_args(gain) for gain in gains(source))
             is_named = any(not _is_literal(constant) for constants in shared for constant in constants)
             is_exchanged |= returns and bool(shared)
             if shared and (returns or is_named) and len(shared) >= len(pieces):
                 is_moved = True
-            elif shared or (returns and source in Mul.make_args(term)):
+            elif shared or ((returns or feeds) and source in Mul.make_args(term)):
                 doubts.append(f"its term with {source} could be synthesis or a conversion of {source}")
         made += [] if is_moved else [term]
     doubts += [] if made else ["its equation has no term that makes it anew"]
-    return Synthesis(gene.name, Add(*made), floor, next(iter(doubts), ""), is_exchanged)
+    return Synthesis(gene.name, Add(*made), floor, "", next(iter(doubts), ""), is_exchanged)
 
 
 def _is_loss(term: Expr) -> bool:
@@ -132,4 +146,23 @@ def _shared(gain: Expr, loss: Expr, genes: frozenset[Symbol]) -> set[Symbol] | N
     """The constants that two terms have in common if they are one flux, up to volumes and stoichiometry."""
     (own, flux), (other, lost) = (term.as_independent(*genes, as_Add=False) for term in (gain, loss))
     common = own.free_symbols & other.free_symbols
-    return common if flux == lost and flux != 1 and (common or own == other) else None
+    if flux == 1 or not (common or own == other) or gain.free_symbols & genes != loss.free_symbols & genes:
+        return None
+    return common if flux == lost or _is_proportional(gain, loss, genes) else None
+
+
+def _is_proportional(gain: Expr, loss: Expr, genes: frozenset[Symbol]) -> bool:
+    """By value, since one flux may be spelt in two ways, such as `x / (K + x)` and `activate(x / K, 1)`."""
+    random, symbols = np.random.default_rng(0), sorted(gain.free_symbols | loss.free_symbols, key=str)
+    constants = {
+        symbol: float(symbol.name) if _is_literal(symbol) else random.uniform(1, 2) for symbol in symbols
+    }
+    ratios = []
+    for _ in range(2):
+        values = constants | {symbol: random.uniform(0.5, 3) for symbol in symbols if symbol in genes}
+        ratios.append(
+            (gain / loss).xreplace({symbol: sympy.Float(value) for symbol, value in values.items()})
+        )
+    return all(ratio.is_Number for ratio in ratios) and bool(
+        abs(ratios[0] - ratios[1]) < 1e-9 * abs(ratios[0])
+    )

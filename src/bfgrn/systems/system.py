@@ -129,6 +129,12 @@ class System:
         )
 
     @property
+    def bolus_times(self) -> list[float]:
+        """Those that are plain numbers."""
+        times = (TIME - jump.trigger for jump in self.jumps if jump.is_timed)
+        return [float(time) for time in times if time.is_number]
+
+    @property
     def has_moving_switch(self) -> bool:
         """Whether a rate jumps at a moment that a gene or a parameter to infer decides."""
         unknowns = (*self._arguments.genes, *self._arguments.parameters)
@@ -155,12 +161,6 @@ class System:
     def start_of(self, condition: str) -> bool | str | dict[str, float]:
         """The `steady_start` that holds under a condition, or under none."""
         return self.conditions.get(condition, {}).get(STEADY_START, self.steady_start)
-
-    def starts_at_zero(self, conditions: np.ndarray) -> np.ndarray:
-        """[N]: whether series under these named conditions rest until t = 0, or else start at their first sample."""
-        return np.isin(
-            conditions, [name for name in np.unique(conditions) if self.initial or self.start_of(name)]
-        )
 
     def outputs(self, names: Sequence[str], from_origins: bool = False) -> Formula:
         """What is measured under each of `names`: an observable or a gene. `from_origins` takes off their offsets."""

@@ -6,39 +6,84 @@ from dataclasses import replace
 import numpy as np
 
 from bfgrn.messages import BfgrnError, suggest
-from bfgrn.systems.conditions import Conditions, Level
+from bfgrn.systems.conditions import Conditions, Course, Level
 from bfgrn.systems.system import System
 
 
-def with_inputs(
-    system: System, conditions: Conditions, levels: Mapping[str, Level], series: np.ndarray | bool = True
-) -> Conditions:
-    for name, level in levels.items():
-        system.check_inputs([name], "simulation.inputs")
-        conditions = conditions.with_level(system.inputs.index(name), level, series)
-    return conditions
-
-
-def with_named_conditions(system: System, conditions: Conditions, names: np.ndarray) -> Conditions:
-    """Each series gets the inputs of the system's condition `names` [N]."""
+def named_courses(system: System, names: np.ndarray) -> list[Course]:
+    """The inputs that the system's conditions set, for series that have the conditions `names` [N]."""
+    courses = []
     for name in np.unique(names).tolist() if system.conditions else ():
-        if name not in system.conditions:
+        if name and name not in system.conditions:
             raise BfgrnError(f"The system has no condition '{name}'. {suggest(name, system.conditions)}")
-        conditions = with_inputs(system, conditions, system.levels(name), names == name)
-    return conditions
+        courses += courses_of(system, system.levels(name) if name else {}, names == name)
+    return courses
 
 
-def with_steady_starts(system: System, conditions: Conditions, names: np.ndarray) -> Conditions:
-    """Call it once all inputs are set. Those that a steady start does not name stay as they are before the start."""
-    before, is_settled = conditions.before.copy(), np.zeros(len(conditions), bool)
+def courses_of(system: System, levels: Mapping[str, Level | list[float]], series: np.ndarray) -> list[Course]:
+    """Of these inputs in `series` [N]. A list has a constant level for each series."""
+    system.check_inputs(levels, "simulation.inputs")
+    courses = []
+    for name, level in levels.items():
+        course = Course.of(
+            system.inputs.index(name), 1.0 if isinstance(level, list) else level, series, system.cells
+        )
+        factors = np.array(level)[:, None, None] if isinstance(level, list) else 1.0
+        courses.append(course._replace(levels=course.levels * factors))
+    return courses
+
+
+def rests_until_zero(
+    system: System, names: np.ndarray, courses: Sequence[Course], has_baseline: np.ndarray
+) -> np.ndarray:
+    """[N]: whether a series starts at t = 0, and not at its first sample. `has_baseline` if that is before 0."""
+    is_started = np.isin(
+        names, [name for name in np.unique(names) if system.initial or system.start_of(name)]
+    )
+    # A dose that is written for a whole series was given at time 0, and not to its baseline sample.
+    is_dosed, is_pretreated = np.zeros((2, len(names)), bool)
+    for course in courses:
+        is_dosed |= course.series & course.levels[:, 0].any(axis=1)
+        is_pretreated |= course.first_change <= 0
+    return np.asarray(
+        is_started | (has_baseline & is_dosed & ~is_pretreated & (not system.is_forced and not system.events))
+    )
+
+
+def treated(
+    system: System, conditions: Conditions, names: np.ndarray, courses: Sequence[Course]
+) -> Conditions:
+    """With `courses`, and the steady starts of the conditions `names` [N]. A steady start precedes all treatments."""
+    steady = np.full((len(conditions), len(system.inputs)), np.nan)  # the levels that it names
+    is_settled = np.zeros(len(conditions), bool)
     for name in np.unique(names).tolist():
         start = system.start_of(name)
         is_settled[series := names == name] = bool(start)
-        levels = system.levels(start) if isinstance(start, str) else start if isinstance(start, dict) else {}
-        for key, level in levels.items():
-            last = level[max(level)] if isinstance(level, Mapping) else level
-            before[series, :, system.inputs.index(key)] = last
-    return replace(conditions, before=before, is_settled=is_settled)
+        named = system.levels(start) if isinstance(start, str) else start if isinstance(start, dict) else {}
+        for key, level in named.items():
+            steady[series, system.inputs.index(key)] = (
+                level[max(level)] if isinstance(level, Mapping) else level
+            )
+    before = conditions.before.copy()
+    own = before[..., : len(system.inputs)]
+    own[...] = np.where(np.isnan(steady[:, None]), own, steady[:, None])
+
+    zero, boluses = np.maximum(conditions.origin, 0), min(system.bolus_times, default=np.inf)
+    earliest = np.min([np.full(len(zero), boluses), *(course.first_change for course in courses)], axis=0)
+    if system.initial and (is_early := ~is_settled & (earliest < conditions.origin.clip(max=0))).any():
+        raise BfgrnError(
+            f"A treatment begins at t = {earliest[is_early].min():g}, but the system's `initial` values hold at 0. "
+            "Count time from the first treatment, or add a `steady_start`."
+        )
+    conditions = replace(conditions, before=before, is_settled=is_settled)
+    conditions = conditions.from_earlier(np.where(is_settled, earliest, np.inf))
+    for course in courses:
+        # The steady start's level holds until the first change, and until time 0 at the latest.
+        first, earlier = np.minimum(zero, course.first_change)[:, None], steady[:, course.input, None, None]
+        levels = np.hstack([np.where(np.isnan(earlier), course.levels[:, :1], earlier), course.levels])
+        times = np.hstack([first, np.maximum(course.times, first)])
+        conditions = conditions.with_course(course._replace(times=times, levels=levels))
+    return conditions
 
 
 def with_doses(
@@ -51,7 +96,9 @@ def with_doses(
     dosed = tuple(dict.fromkeys([*system.dosed, *doses]))
     factors = np.ones((len(conditions), len(system.inputs) + len(dosed)))
     for gene, dose in doses.items():
-        system.synthesis_of(gene).check(np.asarray(dose))
+        system.synthesis_of(gene).check(
+            np.asarray(dose), is_supplied=system.initial.get(gene, "0").strip("0. ") != ""
+        )
         factors[:, len(system.inputs) + dosed.index(gene)] = dose
     return system.replace(dosed=dosed), conditions.with_columns(len(dosed) - len(system.dosed), factors)
 

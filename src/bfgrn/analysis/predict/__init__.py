@@ -3,6 +3,7 @@
 import pandas as pd
 from anndata import AnnData
 
+from bfgrn.analysis.changes import changed_by
 from bfgrn.analysis.fitted import FittedSystem
 from bfgrn.analysis.predict.courses import predict_courses
 from bfgrn.analysis.predict.networks import predict_network
@@ -30,4 +31,4 @@ def predict(fitted: FittedSystem, adata: AnnData | None, settings: Settings) -> 
     elif adata is not None:
         values = adata.to_df().set_axis(fitted.system.spelled(list(adata.var_names)), axis=1)
         check_units(values, pd.Series(fitted.scale, fitted.system.genes), fitted.start)
-    return PREDICTORS[settings.task.name](fitted.changed_by(settings), adata, settings)
+    return PREDICTORS[settings.task.name](changed_by(fitted, settings), adata, settings)

@@ -29,7 +29,7 @@ def predict_cells(fitted: FittedSystem, adata: AnnData | None, settings: Setting
     if (times := wanted_times(settings.times, steady=True)) is None:
         raise BfgrnError("A snapshot model predicts cells at given times. Add times=[...].")
     random, system, each = np.random.default_rng(settings.seed), fitted.system, settings.task.predicted_cells
-    kept = np.arange(len(fitted.start)).reshape(len(fitted.blueprint["inputs"]), -1)  # by condition
+    kept = np.arange(len(fitted.start)).reshape(-1, fitted.blueprint["start"].shape[1])  # by condition
     count = len(kept) * each if adata is None else adata.n_obs
     keys_to_lower = "the number of times" + " or task.predicted_cells" * (adata is None)
     require_rows(count * len(times), len(system.names), "A prediction", keys_to_lower)

@@ -42,6 +42,7 @@ class CourseData(FullBatch[Problem]):
             )
         finite = problem.times[np.isfinite(problem.times)]
         self.end = float(finite.max()) if (finite > problem.conditions.origin.min()).any() else np.inf
+        _check_design(problem, self.end)
         _describe(problem)
 
         model = settings.model
@@ -56,6 +57,24 @@ class CourseData(FullBatch[Problem]):
         if has_network:
             _check_size(pooled, settings)
         super().__init__(adata, pooled, model.steps if model.name == "paper" else 1)
+
+
+def _check_design(problem: Problem, end: float) -> None:
+    system, conditions = problem.system, problem.conditions
+    is_fitted = np.isin(
+        np.arange(len(problem.names)), problem.places[np.isfinite(problem.values).any(axis=(1, 2, 3))]
+    )
+    if not is_fitted.all():
+        raise BfgrnError(
+            f"No fitted row has a measurement for {listed(np.array(problem.names)[~is_fitted])}. Remove those rows, or "
+            "hold out only some of them."
+        )
+    is_flat = conditions.is_settled.all() and (conditions.inputs == conditions.before[:, None]).all()
+    if is_flat and np.isfinite(end) and not (system.events or system.is_forced):
+        raise BfgrnError(
+            "Every series starts at its steady state and nothing changes, so no course would move. Name the inputs "
+            f"before the treatment, as in `steady_start: {{{next(iter(system.inputs), 'dose')}: 0}}`."
+        )
 
 
 def _beyond_network(problem: Problem) -> str:

@@ -23,7 +23,7 @@ from bfgrn.solve.layout import (
 from bfgrn.solve.native import dopri, radau, sizes, switches
 from bfgrn.solve.native.language import compiled, fetch_and_add
 from bfgrn.solve.native.steady import is_at_rest
-from bfgrn.solve.native.tables import clock, evaluate, rates
+from bfgrn.solve.native.tables import clock, evaluate, rates, set_inputs
 from bfgrn.solve.native.vectors import copy, fill, norm, tolerance
 
 STIFF_COST = 5  # of a Radau step, in explicit steps
@@ -57,14 +57,6 @@ def emit(s: Run, y: Floats) -> None:
     s.output, s.steps, s.flips = s.output + 1, 0, 0
     if check != 0:
         s.status = UNDEFINED
-
-
-@compiled
-def set_inputs(s: Run, levels: Floats) -> None:
-    for cell in range(s.cells):
-        copy(s.arguments + ((cell + 1) * s.arity - s.switches - s.inputs), levels + cell * s.inputs, s.inputs)
-    for i in range(s.cells * s.inputs):
-        s.status = UNDEFINED if math.isnan(levels[i]) else s.status  # a comparison would hide it
 
 
 @compiled

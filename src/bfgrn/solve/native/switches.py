@@ -9,7 +9,7 @@ import math
 from bfgrn.solve.layout import CHATTERS, SETTLING, Floats, Run
 from bfgrn.solve.native import dopri, radau
 from bfgrn.solve.native.language import EPSILON, compiled
-from bfgrn.solve.native.tables import clock, evaluate, push
+from bfgrn.solve.native.tables import clock, evaluate, push, set_inputs
 from bfgrn.solve.native.vectors import add, copy, fill
 
 PIECES = 3  # of a step, each of which is searched by a parabola
@@ -164,6 +164,10 @@ def set_switches(s: Run, time: float) -> None:
 def fire(s: Run) -> bool:
     """Make the jumps whose triggers have turned true, in the order of the events. Gives whether there were any."""
     has_fired, rows, width = False, s.jumps.rows, s.width
+    # A dose that changes at the time of its bolus is given at the new level.
+    piece = due = s.series * s.changes + s.change
+    while due + 1 < (s.series + 1) * s.changes and s.since[due + 1] <= s.now:
+        due += 1
     for row in range(s.switches, s.triggers):
         is_ready = False
         for cell in range(s.cells):
@@ -171,10 +175,12 @@ def fire(s: Run) -> bool:
             if s.signs[i] or s.held[i] or not s.level[i] >= 0:
                 continue
             if not is_ready:  # all cells see their neighbours as they were
+                set_inputs(s, s.levels + due * s.cells * s.inputs)
                 evaluate(s, s.jumps, s.now, s.y, s.jumped, False)
                 if width:
                     evaluate(s, s.jumps, s.now, s.y, s.jacobians, True)
                     push(s, s.jumps, s.jacobians, s.y + s.padded, width, s.pushed, True)
+                set_inputs(s, s.levels + piece * s.cells * s.inputs)
                 is_ready = has_fired = True
             to, source = cell * s.genes, cell * rows + s.jump_of[row] * s.genes
             copy(s.y + to, s.jumped + source, s.genes)

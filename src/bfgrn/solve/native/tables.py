@@ -1,6 +1,8 @@
 """The model's expressions and their derivatives, evaluated across a tissue."""
 
-from bfgrn.solve.layout import SETTLING, Floats, Run, Table
+import math
+
+from bfgrn.solve.layout import SETTLING, UNDEFINED, Floats, Run, Table
 from bfgrn.solve.native.language import call, compiled
 from bfgrn.solve.native.vectors import add, copy, fill
 
@@ -88,3 +90,11 @@ def rates(s: Run, time: float, y: Floats, out: Floats) -> None:
         for cell in range(s.cells):
             copy(out + cell * s.genes, s.jacobians + cell * (s.genes + s.rates.entries), s.genes)
         push(s, s.rates, s.jacobians, y + s.padded, s.width, out + s.padded, True)
+
+
+@compiled
+def set_inputs(s: Run, levels: Floats) -> None:
+    for cell in range(s.cells):
+        copy(s.arguments + ((cell + 1) * s.arity - s.switches - s.inputs), levels + cell * s.inputs, s.inputs)
+    for i in range(s.cells * s.inputs):
+        s.status = UNDEFINED if math.isnan(levels[i]) else s.status  # a comparison would hide it
