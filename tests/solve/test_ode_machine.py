@@ -45,7 +45,7 @@ def solved(conditions, times, start, values, moves):
 def test_a_series_is_the_same_alone_and_on_any_thread(monkeypatch):
     parts = batch(60)
     alone = [solved(*(part[n : n + 1] for part in parts)) for n in range(60)]
-    monkeypatch.setattr(ode, "_threads", lambda: 3)
+    monkeypatch.setattr(ode, "thread_count", lambda: 3)
     with ThreadPoolExecutor(3) as pool:
         for together in pool.map(lambda _: solved(*parts), range(3)):
             np.testing.assert_array_equal(together.states, [each.states[0] for each in alone])
@@ -54,7 +54,7 @@ def test_a_series_is_the_same_alone_and_on_any_thread(monkeypatch):
 
 
 def test_the_first_series_that_fails_is_reported(monkeypatch):
-    monkeypatch.setattr(ode, "_threads", lambda: 3)
+    monkeypatch.setattr(ode, "thread_count", lambda: 3)
     start = np.r_[np.full(500, 0.1), 2, 4, 8].reshape(-1, 1, 1)
     with pytest.raises(ode.SolverError, match=r"blows up at t = 0\.5"):
         ode.solve(System({"x": "x^2"}), Conditions.constant(start[..., :0]), np.ones(1), start, np.zeros(0))
@@ -93,7 +93,7 @@ def test_stiff_tissues_of_any_shape(density):
 
 
 def test_ctrl_c_ends_a_long_call(monkeypatch):
-    monkeypatch.setattr(ode, "_threads", lambda: 2)
+    monkeypatch.setattr(ode, "thread_count", lambda: 2)
     system, start = System({"x": "y", "y": "-x"}, tissue=Tissue(1000)), np.ones((2, 1000, 2))
     problem = system, Conditions.constant(start[..., :0]), np.arange(100) * 1e3, start, np.zeros(0)
     threads = threading.active_count()

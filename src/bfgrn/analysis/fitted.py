@@ -154,8 +154,8 @@ class FittedSystem:
         columns = {"series": series, "cell": cell, "time": times[step]}
         columns |= {key: labels.to_numpy()[series] for key, labels in self.labels.items()}
         columns |= {name: inputs[series, step, cell, index] for index, name in enumerate(self.system.inputs)}
-        obs = pd.DataFrame(columns, index=np.arange(len(series)).astype(str))
-        return AnnData(values[series, step, cell], obs, pd.DataFrame(index=list(names)))
+        obs = pd.DataFrame(columns, index=list(map(str, range(len(series)))))
+        return AnnData(values.swapaxes(1, 2).reshape(len(series), -1), obs, pd.DataFrame(index=list(names)))
 
     def knockouts(self) -> list[str]:
         """The genes that each series lacks, joined by commas."""

@@ -80,7 +80,7 @@ def simulate(
     measured = settings.genes or list(system.observables or system.genes)
     names = list(dict.fromkeys([*system.genes, *measured] if is_exact else measured))
     values = _noisy(series.observe(states, times, names, parameters), names, system, settings, random)
-    values[..., [name not in measured for name in names]] = np.nan
+    values[..., np.flatnonzero(~np.isin(names, measured))] = np.nan
     if is_exact:
         values[:, 0, :, : len(system.genes)] = states[:, 0]
     values[:, ~np.isin(times, sampled)] = np.nan

@@ -13,7 +13,7 @@ from bfgrn.estimate.noise_choice import choose_noise
 from bfgrn.estimate.polish import MOST_STEPS, Estimate, polish, score
 from bfgrn.estimate.problem import Problem
 from bfgrn.messages import BfgrnError
-from bfgrn.solve.ode import SolverError, _threads
+from bfgrn.solve.ode import SolverError, thread_count
 
 ROUGH_TOLERANCE, ROUGH_STEPS = 1e-5, 60
 MOST_FINISHED = 4
@@ -40,7 +40,7 @@ class Shooting:
         descend = partial(self._descend, problem.first_guess(problem.conditions.since[:, :1])[:, 0])
         # Only the solver runs without the interpreter lock, so threads would slow a small problem.
         is_large = problem.known[0].size * problem.places.shape[1] > THREADED_SIZE
-        with ThreadPoolExecutor(_threads()) as pool:
+        with ThreadPoolExecutor(thread_count()) as pool:
             for estimate in filter(None, (pool.map if is_large else map)(descend, starts)):
                 self.found.append((estimate.deviance, (estimate.z, estimate.evaluation.start)))
                 self.found.sort(key=lambda one: one[0])

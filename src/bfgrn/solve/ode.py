@@ -145,7 +145,7 @@ class _Task:
         first.proceed(1)
         if first.run.status == layout.RUNNING:
             waiting = self.run.series_count - int(self.arrays["next_series"][0])
-            workers += [_Worker(self) for _ in range(min(_threads() - 1, waiting))]
+            workers += [_Worker(self) for _ in range(min(thread_count() - 1, waiting))]
             # The threads last for this call alone, so there are none for a fork to lose.
             with ThreadPoolExecutor(len(workers)) as pool:
                 try:
@@ -213,7 +213,7 @@ def _point(run: layout.Run, arrays: dict[str, np.ndarray]) -> None:
         setattr(run, name, array.ctypes.data)
 
 
-def _threads() -> int:
+def thread_count() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     return min(cores, int(asked)) if asked.isdecimal() and int(asked) else cores
