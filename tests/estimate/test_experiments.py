@@ -12,7 +12,7 @@ from scipy.optimize import brentq
 
 import bfgrn
 from bfgrn import BfgrnError
-from bfgrn.systems.conditions import Conditions, Course
+from bfgrn.systems.conditions import Conditions, Schedule
 
 TIMES = np.array([0, 1, 2, 2.5, 3, 4, 6, 6.5, 7, 9, 12])
 INDUCED = """
@@ -54,8 +54,8 @@ def recovers(fit, truth, rtol=1e-4):
 )
 def test_inputs_hold_from_each_change_to_the_next(first, second):
     conditions = Conditions.constant(np.full((2, 1, 2), 7.0), np.array([0.0, 2.0]))
-    conditions = conditions.with_course(Course.of(0, first, np.array([True, True]), 1))
-    conditions = conditions.with_course(Course.of(1, second, np.array([False, True]), 1))
+    conditions = conditions.with_schedule(Schedule.of(0, first, np.array([True, True]), 1))
+    conditions = conditions.with_schedule(Schedule.of(1, second, np.array([False, True]), 1))
     times = np.arange(2, 10, 0.5)
     levels = conditions.at(np.tile(times, (2, 1)))[:, :, 0]
     for schedule, found in ((first, levels[0, :, 0]), (first, levels[1, :, 0]), (second, levels[1, :, 1])):

@@ -10,14 +10,14 @@ import pandas as pd
 
 from bfgrn.analysis.fitted import FittedSystem
 from bfgrn.data.roles import as_list
-from bfgrn.messages import BfgrnError, suggest
+from bfgrn.messages import BfgrnError, listed, suggest, warn
 from bfgrn.settings import Settings, TissueSettings
 from bfgrn.solve.ode import SolverError
 from bfgrn.systems.conditions import Conditions
 from bfgrn.systems.files import adjust
 from bfgrn.systems.system import System, base_name
 from bfgrn.systems.tissue import build_tissue
-from bfgrn.systems.treatments import courses_of, named_courses, treated, with_doses
+from bfgrn.systems.treatments import named_schedules, schedules_of, treated, with_doses
 
 
 def dosed_with(fitted: FittedSystem, genes: Sequence[str], dose: float) -> FittedSystem:
@@ -42,17 +42,18 @@ def changed_by(fitted: FittedSystem, settings: Settings) -> FittedSystem:
 
 def _treated(fitted: FittedSystem, asked: list[str], inputs: Mapping[str, Any]) -> FittedSystem:
     """A list of levels for an input gives a copy of every series under each."""
-    system, series, lengths = (
-        fitted.system,
-        fitted,
-        {len(level) for level in inputs.values() if isinstance(level, list)},
-    )
+    system, series = fitted.system, fitted
+    lengths = {len(level) for level in inputs.values() if isinstance(level, list)}
     if len(asked) > 1 or len(lengths) > 1 or 0 in lengths:
         raise BfgrnError(
             "simulation.conditions takes one name here, and lists in simulation.inputs one length."
         )
     if asked and asked[0] in system.conditions:
         series = replace(fitted, labels=fitted.labels.assign(condition=asked[0]))
+        if unfitted := [name for name in system.unknowns(series.labels)[0] if name not in system.parameters]:
+            warn(
+                f"No data had the condition {asked[0]}, so {listed(unfitted)} is the mean over the fitted ones."
+            )
     elif asked and not len((series := fitted[_is_labelled(fitted, asked)]).start):
         known = [*system.conditions, *fitted.labels.filter([*system.varies_by.values()]).to_numpy().ravel()]
         raise BfgrnError(
@@ -61,16 +62,17 @@ def _treated(fitted: FittedSystem, asked: list[str], inputs: Mapping[str, Any]) 
     count, copies = len(series.start), max(lengths, default=1)
     series = series[np.tile(np.arange(count), copies)]
     if copies > 1 and "series" in series.labels:
-        series.labels["series"] = series.labels["series"].astype(str) + np.char.mod(
-            " (%d)", np.arange(copies).repeat(count) + 1
-        )
+        numbers = np.arange(1, copies + 1).repeat(count)
+        series.labels["series"] = [
+            f"{name} ({n})" for name, n in zip(series.labels["series"], numbers, strict=True)
+        ]
     names = series.labels.get("condition", pd.Series("", series.labels.index)).to_numpy(str)
     levels = {
         name: np.repeat(own, count).tolist() if isinstance(own, list) else own for name, own in inputs.items()
     }
-    courses = named_courses(system, names) if asked else []
-    courses += courses_of(system, levels, np.ones(len(names), bool))
-    series.conditions = treated(system, series.conditions, names, courses)
+    schedules = named_schedules(system, names) if asked else []
+    schedules += schedules_of(system, levels, np.ones(len(names), bool))
+    series.conditions = treated(system, series.conditions, names, schedules)
     if "steady_sample" not in series.labels:
         return series
     # The rows of a dose response differed in their doses alone.
@@ -80,12 +82,8 @@ def _treated(fitted: FittedSystem, asked: list[str], inputs: Mapping[str, Any]) 
 
 def _is_labelled(fitted: FittedSystem, names: Sequence[str]) -> np.ndarray:
     """[N]: the series that have one of `names` as their condition, or in a column that a parameter varies by."""
-    return (
-        fitted.labels.filter(list({"condition", *fitted.system.varies_by.values()}))
-        .isin(names)
-        .any(axis=1)
-        .to_numpy()
-    )
+    columns = list({"condition", *fitted.system.varies_by.values()})
+    return fitted.labels.filter(columns).isin(names).any(axis=1).to_numpy()
 
 
 def at_baseline(fitted: FittedSystem, condition: Sequence[str] = ()) -> FittedSystem:
@@ -104,15 +102,11 @@ def in_tissue(fitted: FittedSystem, settings: TissueSettings, seed: int) -> Fitt
     if not (settings.cells or settings.shape or settings.edges):
         return fitted
     system, count = fitted.system.replace(tissue=build_tissue(settings)), fitted.start[..., 0].size
-    series, cell = np.divmod(
-        np.random.default_rng(seed).integers(count, size=(len(fitted.start), system.cells)),
-        fitted.system.cells,
+    drawn = np.random.default_rng(seed).integers(count, size=(len(fitted.start), system.cells))
+    (series, cell), old = np.divmod(drawn, fitted.system.cells), fitted.conditions
+    conditions = replace(
+        old, inputs=old.inputs[series, :, cell].swapaxes(1, 2), before=old.before[series, cell]
     )
-    inputs, before = (
-        fitted.conditions.inputs[series, :, cell].swapaxes(1, 2),
-        fitted.conditions.before[series, cell],
-    )
-    conditions = replace(fitted.conditions, inputs=inputs, before=before)
     return replace(fitted, system=system, start=fitted.start[series, cell], conditions=conditions)
 
 

@@ -12,7 +12,7 @@ from bfgrn.messages import BfgrnError
 from bfgrn.settings import SimulationSettings
 from bfgrn.systems.conditions import Conditions
 from bfgrn.systems.system import System
-from bfgrn.systems.treatments import courses_of, named_courses, rests_until_zero, treated, with_doses
+from bfgrn.systems.treatments import named_schedules, rests_until_zero, schedules_of, treated, with_doses
 
 
 def planned(system: System, settings: SimulationSettings) -> FittedSystem:
@@ -34,10 +34,10 @@ def planned(system: System, settings: SimulationSettings) -> FittedSystem:
                     f"simulation.inputs.{name}=VALUE, or a list with simulation.series at least its length."
                 )
             levels[name] = np.resize(level, settings.series)[replicate].tolist()
-    courses = named_courses(system, names) + courses_of(system, levels, np.ones(len(names), bool))
-    rests = rests_until_zero(system, names, courses, np.array(given.min() < 0 < given.max()))
+    schedules = named_schedules(system, names) + schedules_of(system, levels, np.ones(len(names), bool))
+    rests = rests_until_zero(system, names, schedules, np.array(given.min() < 0 < given.max()))
     origin = np.where(rests, clock_zero(given), min(clock_zero(given), given.min()))
-    conditions = treated(system, Conditions.constant(inputs, origin), names, courses)
+    conditions = treated(system, Conditions.constant(inputs, origin), names, schedules)
 
     labels = _labels(system, names, conditions, settings.series)
     system, conditions = with_doses(system, conditions, dict.fromkeys(settings.knockout, 0.0))

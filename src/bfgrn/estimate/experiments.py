@@ -9,7 +9,7 @@ from bfgrn.data.names import names_time
 from bfgrn.data.roles import as_labels, as_list
 from bfgrn.data.scales import Scale
 from bfgrn.data.times import held_out_rows, require_times, time_unit
-from bfgrn.data.tracks import Tracks, gather_tracks, input_column, knockout_names
+from bfgrn.data.tracks import Tracks, gather_tracks, input_column, knockout_names, split_genes
 from bfgrn.data.transform import Transform
 from bfgrn.estimate.standard_errors import error_columns
 from bfgrn.messages import BfgrnError, listed, note, suggest
@@ -43,11 +43,15 @@ def check_columns(adata: AnnData, system: System, settings: DataSettings) -> Non
     if (
         keys.KNOCKOUT not in adata.obs
         and "knockout" in adata.obs
-        and "knockout" not in (*as_list(settings.ignore), *key_columns(system))
+        and "knockout" not in as_list(settings.ignore)
     ):
-        raise BfgrnError(
-            "The data has a column 'knockout'. Set data.knockout_key=knockout, or data.ignore=knockout."
-        )
+        named = [
+            gene for entry in adata.obs["knockout"].dropna().unique() for gene in split_genes(str(entry))
+        ]
+        if set(system.spelled(named)) & set(system.genes):
+            raise BfgrnError(
+                "The column 'knockout' names genes. Set data.knockout_key=knockout, or data.ignore=knockout."
+            )
     accounted = {
         *columns,
         *as_list(settings.ignore),

@@ -6,6 +6,7 @@ import numpy as np
 
 from bfgrn.estimate.information import FLOOR, Covariance, weighted
 from bfgrn.estimate.misfit import missed_outputs
+from bfgrn.estimate.noise import TINY_KNEE
 from bfgrn.estimate.polish import Estimate, polish
 from bfgrn.solve.ode import SolverError
 
@@ -27,7 +28,7 @@ def choose_noise(first: Estimate, steps: int) -> tuple[Estimate, list[Estimate]]
     together = model.group == model.group[:, None]
     ladder = [knee * model.scale for knee in KNEES]
     # A knee far below all values is no knee.
-    ladder = [knee for knee in ladder if not (1e6 * tiny > 8 * knee)[is_open].all()]
+    ladder = [knee for knee in ladder if not (tiny / TINY_KNEE > 8 * knee)[is_open].all()]
     ladder.append(np.where(np.isnan(tiny) | (kinds == "both"), KNEES[-1] * model.scale, tiny))
 
     def refitted(knee: np.ndarray, near: Estimate) -> Estimate:
@@ -44,13 +45,10 @@ def choose_noise(first: Estimate, steps: int) -> tuple[Estimate, list[Estimate]]
                 break
     best = min(tried, key=evidence)
     costs = np.array([together @ one.deviances + _costs(one) for one in tried])
-    if (
-        is_apart := is_open & (costs.min(axis=0) < together @ best.deviances + _costs(best) - OWN_KIND)
-    ).any():
-        knees = np.array([one.problem.noise.knee for one in tried])[
-            costs.argmin(axis=0), np.arange(len(kinds))
-        ]
-        mixed = polish(refitted(np.where(is_apart, knees, best.problem.noise.knee), best), steps)
+    is_apart = is_open & (costs.min(axis=0) < together @ best.deviances + _costs(best) - OWN_KIND)
+    if is_apart.any():
+        own = [tried[rung].problem.noise.knee[output] for output, rung in enumerate(costs.argmin(axis=0))]
+        mixed = polish(refitted(np.where(is_apart, own, best.problem.noise.knee), best), steps)
         best = mixed if mixed.deviance < best.deviance else best
     # The residuals of a model that misses the data say nothing about the noise.
     if best is not first and missed_outputs(first) and missed_outputs(best):

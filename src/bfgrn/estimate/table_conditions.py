@@ -6,9 +6,9 @@ import pandas as pd
 from bfgrn.data.times import clock_zero, time_text
 from bfgrn.data.tracks import Tracks, input_column
 from bfgrn.messages import BfgrnError, listed, note
-from bfgrn.systems.conditions import Conditions, Course
+from bfgrn.systems.conditions import Conditions, Schedule
 from bfgrn.systems.system import System
-from bfgrn.systems.treatments import named_courses, rests_until_zero, treated, with_knockouts
+from bfgrn.systems.treatments import named_schedules, rests_until_zero, treated, with_knockouts
 
 
 def conditions_in(
@@ -22,17 +22,17 @@ def conditions_in(
             f"The data has no column 'condition' to pick from {listed(system.conditions)}, and none for "
             f"{listed(sorted(lacking))}. Add one, or name it with data.condition_key."
         )
-    courses, columns = named_courses(system, names), {}
+    schedules, columns = named_schedules(system, names), {}
     for index, name in enumerate(system.inputs):
         is_named = np.isin(names, [key for key, entry in system.conditions.items() if name in entry])
         if name in obs or not is_named.all():
             columns[index] = tracks.gridded(input_column(obs, name))
         if not is_named.all():
-            courses.append(_course_in(index, name, columns[index], tracks, ~is_named))
+            schedules.append(_schedule_in(index, name, columns[index], tracks, ~is_named))
 
     inputs = np.zeros((len(names), system.cells, len(system.inputs)))
-    origin = _origins(system, tracks, names, courses, exact_start)
-    conditions = treated(system, Conditions.constant(inputs, origin), names, courses)
+    origin = _origins(system, tracks, names, schedules, exact_start)
+    conditions = treated(system, Conditions.constant(inputs, origin), names, schedules)
     for index, levels in columns.items():
         is_other = ~np.isnan(levels) & ~np.isclose(levels, conditions.at(tracks.times)[..., index], atol=0)
         if (clashes := is_other.any(axis=2) & (tracks.times > origin.clip(min=0)[:, None])).any():
@@ -44,11 +44,11 @@ def conditions_in(
 
 
 def _origins(
-    system: System, tracks: Tracks, names: np.ndarray, courses: list[Course], exact_start: bool
+    system: System, tracks: Tracks, names: np.ndarray, schedules: list[Schedule], exact_start: bool
 ) -> np.ndarray:
     """[N]: when each series starts."""
     zero, first = clock_zero(tracks.times), tracks.times[:, 0]
-    rests = rests_until_zero(system, names, courses, (first < 0) & (tracks.times[:, -1] > 0))
+    rests = rests_until_zero(system, names, schedules, (first < 0) & (tracks.times[:, -1] > 0))
     origin = np.where(rests | np.isinf(first), np.maximum(first, zero) if exact_start else zero, first)
     if (np.isfinite(first) & (first != origin)).any():
         earlier = " Earlier samples count as measurements of that start." * bool((first < origin).any())
@@ -56,7 +56,7 @@ def _origins(
     return np.asarray(np.nan_to_num(origin, posinf=zero))
 
 
-def _course_in(index: int, name: str, levels: np.ndarray, tracks: Tracks, series: np.ndarray) -> Course:
+def _schedule_in(index: int, name: str, levels: np.ndarray, tracks: Tracks, series: np.ndarray) -> Schedule:
     """Each of `levels` [N, T, C] holds from its row's time on."""
     times, steps = tracks.times, np.arange(tracks.times.shape[1])[:, None]
     has_row, is_filled = ~np.isnan(tracks.gridded(np.zeros(len(tracks.place[0])))), ~np.isnan(levels)
@@ -89,7 +89,7 @@ def _course_in(index: int, name: str, levels: np.ndarray, tracks: Tracks, series
         moments = listed(map(time_text, np.unique(changes[is_change])))
         note(f"The input '{name}' changes at t = {moments}, and each level holds from then until the next.")
     used = np.flatnonzero(is_change.any(axis=0))
-    return Course(index, changes[:, used], levels[:, np.r_[0, used + 1]], series)
+    return Schedule(index, changes[:, used], levels[:, np.r_[0, used + 1]], series)
 
 
 def _refuse_untreated_zero(name: str, levels: np.ndarray, is_change: np.ndarray, tracks: Tracks) -> None:

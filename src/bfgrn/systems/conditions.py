@@ -11,7 +11,7 @@ from bfgrn.systems.kernels import Array, namespace
 Level = float | Mapping[float, float]  # throughout, or from each of some times on and 0 before the first
 
 
-class Course(NamedTuple):
+class Schedule(NamedTuple):
     """The levels of one input in some of N series."""
 
     input: int
@@ -20,7 +20,7 @@ class Course(NamedTuple):
     series: np.ndarray  # [N], whether each has it
 
     @classmethod
-    def of(cls, index: int, level: Level, series: np.ndarray, cells: int) -> "Course":
+    def of(cls, index: int, level: Level, series: np.ndarray, cells: int) -> "Schedule":
         times = sorted(level) if isinstance(level, Mapping) else []
         levels = [0.0, *(level[time] for time in times)] if isinstance(level, Mapping) else [level]
         shape = len(series), len(levels), cells
@@ -76,8 +76,8 @@ class Conditions:
         parts = self.since, self.inputs[..., columns], self.before[..., columns], self.is_settled
         return np.hstack([part.reshape(len(self), -1) for part in parts])
 
-    def with_course(self, course: Course) -> "Conditions":
-        index, times, levels, chosen = *course[:3], course.series[:, None]
+    def with_schedule(self, schedule: Schedule) -> "Conditions":
+        index, times, levels, chosen = *schedule[:3], schedule.series[:, None]
         origin, rows = self.since[:, :1], np.arange(len(self))[:, None]
         since = np.sort(np.hstack([self.since, np.maximum(times, origin)]), axis=1)
         inputs, before = self.at(since), self.before.copy()

@@ -6,35 +6,37 @@ from dataclasses import replace
 import numpy as np
 
 from bfgrn.messages import BfgrnError, suggest
-from bfgrn.systems.conditions import Conditions, Course, Level
+from bfgrn.systems.conditions import Conditions, Level, Schedule
 from bfgrn.systems.system import System
 
 
-def named_courses(system: System, names: np.ndarray) -> list[Course]:
+def named_schedules(system: System, names: np.ndarray) -> list[Schedule]:
     """The inputs that the system's conditions set, for series that have the conditions `names` [N]."""
-    courses = []
+    schedules = []
     for name in np.unique(names).tolist() if system.conditions else ():
         if name and name not in system.conditions:
             raise BfgrnError(f"The system has no condition '{name}'. {suggest(name, system.conditions)}")
-        courses += courses_of(system, system.levels(name) if name else {}, names == name)
-    return courses
+        schedules += schedules_of(system, system.levels(name) if name else {}, names == name)
+    return schedules
 
 
-def courses_of(system: System, levels: Mapping[str, Level | list[float]], series: np.ndarray) -> list[Course]:
+def schedules_of(
+    system: System, levels: Mapping[str, Level | list[float]], series: np.ndarray
+) -> list[Schedule]:
     """Of these inputs in `series` [N]. A list has a constant level for each series."""
     system.check_inputs(levels, "simulation.inputs")
-    courses = []
+    schedules = []
     for name, level in levels.items():
-        course = Course.of(
+        schedule = Schedule.of(
             system.inputs.index(name), 1.0 if isinstance(level, list) else level, series, system.cells
         )
         factors = np.array(level)[:, None, None] if isinstance(level, list) else 1.0
-        courses.append(course._replace(levels=course.levels * factors))
-    return courses
+        schedules.append(schedule._replace(levels=schedule.levels * factors))
+    return schedules
 
 
 def rests_until_zero(
-    system: System, names: np.ndarray, courses: Sequence[Course], has_baseline: np.ndarray
+    system: System, names: np.ndarray, schedules: Sequence[Schedule], has_baseline: np.ndarray
 ) -> np.ndarray:
     """[N]: whether a series starts at t = 0, and not at its first sample. `has_baseline` if that is before 0."""
     is_started = np.isin(
@@ -42,18 +44,18 @@ def rests_until_zero(
     )
     # A dose that is written for a whole series was given at time 0, and not to its baseline sample.
     is_dosed, is_pretreated = np.zeros((2, len(names)), bool)
-    for course in courses:
-        is_dosed |= course.series & course.levels[:, 0].any(axis=1)
-        is_pretreated |= course.first_change <= 0
+    for schedule in schedules:
+        is_dosed |= schedule.series & schedule.levels[:, 0].any(axis=1)
+        is_pretreated |= schedule.first_change <= 0
     return np.asarray(
         is_started | (has_baseline & is_dosed & ~is_pretreated & (not system.is_forced and not system.events))
     )
 
 
 def treated(
-    system: System, conditions: Conditions, names: np.ndarray, courses: Sequence[Course]
+    system: System, conditions: Conditions, names: np.ndarray, schedules: Sequence[Schedule]
 ) -> Conditions:
-    """With `courses`, and the steady starts of the conditions `names` [N]. A steady start precedes all treatments."""
+    """With `schedules`, and the steady starts of the conditions `names` [N]. A steady start precedes all treatments."""
     steady = np.full((len(conditions), len(system.inputs)), np.nan)  # the levels that it names
     is_settled = np.zeros(len(conditions), bool)
     for name in np.unique(names).tolist():
@@ -69,7 +71,9 @@ def treated(
     own[...] = np.where(np.isnan(steady[:, None]), own, steady[:, None])
 
     zero, boluses = np.maximum(conditions.origin, 0), min(system.bolus_times, default=np.inf)
-    earliest = np.min([np.full(len(zero), boluses), *(course.first_change for course in courses)], axis=0)
+    earliest = np.min(
+        [np.full(len(zero), boluses), *(schedule.first_change for schedule in schedules)], axis=0
+    )
     if system.initial and (is_early := ~is_settled & (earliest < conditions.origin.clip(max=0))).any():
         raise BfgrnError(
             f"A treatment begins at t = {earliest[is_early].min():g}, but the system's `initial` values hold at 0. "
@@ -77,12 +81,15 @@ def treated(
         )
     conditions = replace(conditions, before=before, is_settled=is_settled)
     conditions = conditions.from_earlier(np.where(is_settled, earliest, np.inf))
-    for course in courses:
+    for schedule in schedules:
         # The steady start's level holds until the first change, and until time 0 at the latest.
-        first, earlier = np.minimum(zero, course.first_change)[:, None], steady[:, course.input, None, None]
-        levels = np.hstack([np.where(np.isnan(earlier), course.levels[:, :1], earlier), course.levels])
-        times = np.hstack([first, np.maximum(course.times, first)])
-        conditions = conditions.with_course(course._replace(times=times, levels=levels))
+        first, earlier = (
+            np.minimum(zero, schedule.first_change)[:, None],
+            steady[:, schedule.input, None, None],
+        )
+        levels = np.hstack([np.where(np.isnan(earlier), schedule.levels[:, :1], earlier), schedule.levels])
+        times = np.hstack([first, np.maximum(schedule.times, first)])
+        conditions = conditions.with_schedule(schedule._replace(times=times, levels=levels))
     return conditions
 
 

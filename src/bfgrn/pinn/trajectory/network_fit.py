@@ -22,6 +22,10 @@ class NetworkFit:
     z: np.ndarray  # [B, Q]
     states: Callable[[np.ndarray], np.ndarray]  # fractions of each series, [K] or [N, K], to [B, N, K, C, G]
 
+    def starts(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The parameters and the initial states of each, for the polish."""
+        return list(zip(self.z, self.states(GRID[:1])[:, :, 0], strict=True))
+
     def gap(self, z: np.ndarray, start: np.ndarray) -> float:
         """How far the network is from the solution at `z` and `start`, relative to the genes' sizes."""
         misses = self.states(GRID)[0] - self._solved(z, start, ROUGH)

@@ -1,8 +1,7 @@
 """task=trajectory: the search by the solver alone, and what the PINNs share with it."""
 
-from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -10,15 +9,13 @@ import torch
 from anndata import AnnData
 from torch import Tensor
 
-from bfgrn.analysis.fitted import FittedSystem
 from bfgrn.analysis.simulation import simulate
 from bfgrn.estimate.intervals import parameter_draws
 from bfgrn.estimate.search import Shooting, finish
 from bfgrn.pinn.trajectory.data import CourseData
-from bfgrn.pinn.trajectory.network_fit import AGREES, GRID, ROUGH, NetworkFit
-from bfgrn.pinn.trajectory.verdict import fitted_system, judge
-from bfgrn.report.courses import MOST_LINES, draw_courses
-from bfgrn.report.result import Result, Severity
+from bfgrn.pinn.trajectory.network_fit import AGREES, NetworkFit
+from bfgrn.pinn.trajectory.verdict import describe_network, describe_shooting, draw_fit, fitted_system, judge
+from bfgrn.report.result import Result
 from bfgrn.settings import Settings, plain
 from bfgrn.systems.files import load_system
 from bfgrn.training.circuit import CircuitTask, Search
@@ -65,17 +62,15 @@ class TrajectoryTask(CircuitTask):
     def network_fit(self, data: CourseData) -> NetworkFit | None:
         return None
 
+    def solver_search(self, data: CourseData) -> Shooting:
+        return cast(Shooting, self.search)
+
     def evaluate(self, data: CourseData) -> Result:
         problem, polishes, network = data.problem, self.settings.task.polish, self.network_fit(data)
-        starts = list(zip(network.z, network.states(GRID[:1])[:, :, 0], strict=True)) if network else []
-        shooting = self.search if network is None else None
-        # A network may smooth over a short pulse, so the solver has its own try at treatments that change.
-        if network and polishes and (problem.system.is_forced or problem.conditions.since.shape[1] > 1):
-            shooting = Shooting(problem, getattr(self.settings.model, "starts", 1), self.settings.seed)
-            list(shooting.stage(0))
-        if isinstance(shooting, Shooting):
-            starts += shooting.best_starts()
-        estimates, other_noises = finish(problem, starts, polishes, getattr(shooting, "failure", ""))
+        shooting = self.solver_search(data)
+        starts = network.starts() if network else []
+        starts += shooting.best_starts()
+        estimates, other_noises = finish(problem, starts, polishes, shooting.failure)
         best, start = estimates[0], estimates[0].evaluation.start
         self.estimate = torch.tensor(problem.space.values(best.z))
         self.start = torch.tensor(start + problem.system.origins_of(problem.system.genes))
@@ -85,46 +80,14 @@ class TrajectoryTask(CircuitTask):
         own = problem.space.values(network.z[0]) if network and polishes else None
         result = judge(data, estimates, other_noises, own, best.converged if polishes else gap < AGREES)
         if network:
-            doubt = ", so the PINN's own estimates are less reliable than the solver's" * (
-                polishes and not gap < AGREES
-            )
-            result.say(
-                f"The network differs from the solver's solution by {gap:.2%} of the genes' sizes{doubt}."
-            )
-            result.metrics |= {"network_gap": gap, **network.measures()}
-        elif isinstance(shooting, Shooting):
-            why = f"A PINN cannot follow {data.beyond_network}, so the" if data.beyond_network else "The"
-            result.say(
-                f"{why} solver searched alone: {shooting.hits} of its {shooting.tried} starts reached the best fit."
-            )
-            if shooting.hits == 1 < shooting.tried:
-                result.doubt(
-                    "Only one start reached the best fit, so there may be a better one. "
-                    "Raise model.starts, or add bounds.",
-                    Severity.FAILURE,
-                )
+            describe_network(result, network, gap, polishes)
+        else:
+            describe_shooting(result, shooting, data.beyond_network)
         if np.isfinite(data.end):
-            draw = partial(_draw, data, fitted_system(data, best.z, start), network)
-            result.figures = {
-                "Data, solver and network" if network else "Data and solver": draw
-            } | result.figures
+            title = "Data, solver and network" if network else "Data and solver"
+            draw = partial(draw_fit, data, fitted_system(data, best.z, start), network)
+            result.figures = {title: draw} | result.figures
         return result
-
-
-def _draw(data: CourseData, fitted: FittedSystem, network: NetworkFit | None) -> Any:
-    problem, first, tracks = data.problem, slice(MOST_LINES), data.tracks
-    origin, names = (
-        problem.conditions.since[first, :1],
-        list(dict.fromkeys([*problem.outputs, *problem.system.genes])),
-    )
-    ends = np.where(np.isinf(problem.times), origin.min(), problem.times)[first].max(axis=1, keepdims=True)
-    times = origin + (ends - origin).clip(min=0) * GRID
-    states = {"solver": fitted[first].states(times, ROUGH)}
-    if network:
-        states["network"] = network.states(GRID)[0, first] + problem.system.origins_of(problem.system.genes)
-    curves = {source: fitted[first].observe(own, times, names) for source, own in states.items()}
-    tracks = replace(tracks, values=np.log1p(tracks.values)) if data.is_logged else tracks
-    return draw_courses(tracks, names, len(problem.outputs), times, curves)
 
 
 class PinnTask(TrajectoryTask):
@@ -135,6 +98,14 @@ class PinnTask(TrajectoryTask):
     def scaled_states(self, fractions: Tensor) -> Tensor:
         """Those starts' outputs [B, N, K, S], in units of each gene's size, at `fractions` [N, K] of each series."""
         raise NotImplementedError
+
+    def solver_search(self, data: CourseData) -> Shooting:
+        """A network may smooth over a short pulse, so the solver has its own try at treatments that change."""
+        problem = data.problem
+        shooting = Shooting(problem, getattr(self.settings.model, "starts", 1), self.settings.seed)
+        if self.settings.task.polish and (problem.system.is_forced or problem.conditions.since.shape[1] > 1):
+            list(shooting.stage())
+        return shooting
 
     def network_fit(self, data: CourseData) -> NetworkFit:
         problem, pooled, group = data.problem, data.batch, data.group

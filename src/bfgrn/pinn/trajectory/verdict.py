@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from bfgrn.analysis.fitted import FittedSystem
 from bfgrn.analysis.predict.courses import fill_rows
@@ -13,10 +14,12 @@ from bfgrn.estimate.intervals import EQUALLY_GOOD, parameter_table
 from bfgrn.estimate.misfit import missed_outputs
 from bfgrn.estimate.noise_choice import noise_kinds
 from bfgrn.estimate.polish import Estimate
+from bfgrn.estimate.search import Shooting
 from bfgrn.io.writing import as_table
 from bfgrn.messages import listed
 from bfgrn.pinn.trajectory.data import CourseData
-from bfgrn.report.courses import draw_doses
+from bfgrn.pinn.trajectory.network_fit import AGREES, GRID, ROUGH, NetworkFit
+from bfgrn.report.courses import MOST_LINES, draw_courses, draw_doses
 from bfgrn.report.parameters import describe_parameters
 from bfgrn.report.result import Result, Severity
 
@@ -88,6 +91,40 @@ def judge(
             "Steady states": partial(draw_doses, doses, data.tracks.columns, *values)
         } | result.figures
     return result
+
+
+def describe_network(result: Result, network: NetworkFit, gap: float, is_polished: bool) -> None:
+    doubt = ", so the PINN's own estimates are less reliable than the solver's" * (
+        is_polished and not gap < AGREES
+    )
+    result.say(f"The network differs from the solver's solution by {gap:.2%} of the genes' sizes{doubt}.")
+    result.metrics |= {"network_gap": gap, **network.measures()}
+
+
+def describe_shooting(result: Result, shooting: Shooting, beyond_network: str) -> None:
+    why = f"A PINN cannot follow {beyond_network}, so the" if beyond_network else "The"
+    result.say(
+        f"{why} solver searched alone: {shooting.hits} of its {shooting.tried} starts reached the best fit."
+    )
+    if shooting.hits == 1 < shooting.tried:
+        result.doubt(
+            "Only one start reached the best fit, so there may be a better one. Raise model.starts, or add bounds.",
+            Severity.FAILURE,
+        )
+
+
+def draw_fit(data: CourseData, fitted: FittedSystem, network: NetworkFit | None) -> Figure:
+    problem, first, tracks = data.problem, slice(MOST_LINES), data.tracks
+    origin = problem.conditions.since[first, :1]
+    names = list(dict.fromkeys([*problem.outputs, *problem.system.genes]))
+    ends = np.where(np.isinf(problem.times), origin.min(), problem.times)[first].max(axis=1, keepdims=True)
+    times = origin + (ends - origin).clip(min=0) * GRID
+    states = {"solver": fitted[first].states(times, ROUGH)}
+    if network:
+        states["network"] = network.states(GRID)[0, first] + problem.system.origins_of(problem.system.genes)
+    curves = {source: fitted[first].observe(own, times, names) for source, own in states.items()}
+    tracks = replace(tracks, values=np.log1p(tracks.values)) if data.is_logged else tracks
+    return draw_courses(tracks, names, len(problem.outputs), times, curves)
 
 
 def _variance(estimate: Estimate) -> np.ndarray:
