@@ -26,6 +26,7 @@ from bfgrn.systems.system import System
 MOST_VALUES = 500_000_000
 RANDOM_CELLS = 256  # that an analysis of a system starts from
 TOLERANCE = 1e-10
+CELL_TOLERANCE = 1e-7  # of snapshots, in which the sampling of cells errs by far more
 
 
 def describe_simulation(settings: Settings) -> Result:
@@ -72,7 +73,9 @@ def simulate(
         series = series[np.arange(len(series.start)).repeat(cells)]
     # Measuring destroys a cell of a snapshot, so each time has cells of its own.
     parts = [
-        started(series, settings, random, parameters).states(own, TOLERANCE, parameters, random)
+        started(series, settings, random, parameters).states(
+            own, CELL_TOLERANCE if cells else TOLERANCE, parameters, random
+        )
         for own in (times[:, None] if cells else [times])
     ]
     states, is_exact = np.hstack(parts) if cells else parts[0], _starts_exactly(system, settings)
@@ -80,7 +83,8 @@ def simulate(
     measured = settings.genes or list(system.observables or system.genes)
     names = list(dict.fromkeys([*system.genes, *measured] if is_exact else measured))
     values = _noisy(series.observe(states, times, names, parameters), names, system, settings, random)
-    values[..., np.flatnonzero(~np.isin(names, measured))] = np.nan
+    if hidden := [index for index, name in enumerate(names) if name not in measured]:
+        values[..., hidden] = np.nan
     if is_exact:
         values[:, 0, :, : len(system.genes)] = states[:, 0]
     values[:, ~np.isin(times, sampled)] = np.nan

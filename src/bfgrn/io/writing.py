@@ -32,7 +32,9 @@ def named_layers(adata: AnnData) -> dict[str, Any]:
 
 def as_table(adata: AnnData) -> pd.DataFrame:
     """The columns of `obs`, then one for each gene."""
-    return pd.concat([adata.obs, adata.to_df()], axis=1).reset_index(drop=True)
+    # Numbered first, since joining on the rows' names takes longer than all the rest.
+    rows = pd.RangeIndex(adata.n_obs)
+    return pd.concat([adata.obs.set_axis(rows), adata.to_df().set_axis(rows)], axis=1)
 
 
 def write_table(frame: pd.DataFrame, path: str | Path) -> None:
