@@ -2,6 +2,7 @@
 
 import _thread
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -92,14 +93,16 @@ def test_stiff_tissues_of_any_shape(density):
     np.testing.assert_allclose(found[0, 0], mixed / np.e, rtol=1e-6)
 
 
-def test_ctrl_c_ends_a_long_call(monkeypatch):
+def test_ctrl_c_ends_a_long_call(monkeypatch, request):
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
     monkeypatch.setattr(ode, "thread_count", lambda: 2)
     system, start = System({"x": "y", "y": "-x"}, tissue=Tissue(1000)), np.ones((2, 1000, 2))
     problem = system, Conditions.constant(start[..., :0]), np.arange(100) * 1e3, start, np.zeros(0)
     threads = threading.active_count()
     with pytest.raises(KeyboardInterrupt):
         (timer := threading.Timer(0.2, _thread.interrupt_main)).start()
-        ode.solve(*problem)  # would take an hour
+        ode.solve(*problem)  # would take minutes
     timer.join()
     assert threading.active_count() <= threads
 
