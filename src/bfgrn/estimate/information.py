@@ -79,7 +79,7 @@ class NoiseLevels:
     def of(cls, problem: Problem, gram: np.ndarray, earlier: "NoiseLevels | None" = None) -> "NoiseLevels":
         """σ² = RSS / (n − leverage) for each group of outputs whose level is not given."""
         model, counts = problem.noise, np.isfinite(problem.values).sum(axis=(0, 1, 2))
-        given, size, together = model.known_level, model.size, model.group == model.group[:, None]
+        given, size, together = model.known_level, model.size, model.together
         is_given, squares = np.isfinite(given), sums_of_squares(gram)
         relative = np.where(model.has_errors, 0, squares / size**2)
         level = np.where(is_given, given, size * max(np.sqrt(relative.sum() / counts.sum()), FLOOR))

@@ -90,7 +90,7 @@ class NoiseModel:
     def tiny_knees(self, values: np.ndarray) -> np.ndarray:
         """[O]: the knees of log-normal noise; NaN where not all values are positive."""
         least = np.fmin.reduce(values + self.origin, axis=(0, 1, 2))
-        least = np.where(self.group == self.group[:, None], least, np.inf).min(axis=1, initial=np.inf)
+        least = np.where(self.together, least, np.inf).min(axis=1, initial=np.inf)
         return np.where(least > 0, TINY_KNEE * least, np.nan)
 
     def with_knees(self, knee: np.ndarray, values: np.ndarray) -> "NoiseModel":
@@ -111,6 +111,11 @@ class NoiseModel:
         return np.where(is_plain, values, knee * np.arcsinh(ratio)), np.where(
             is_plain, 1, 1 / np.hypot(1, ratio)
         )
+
+    @property
+    def together(self) -> np.ndarray:
+        """[O, O]: whether two outputs are in one group."""
+        return np.asarray(self.group == self.group[:, None])
 
     @property
     def size(self) -> np.ndarray:

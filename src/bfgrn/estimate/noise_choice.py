@@ -25,7 +25,7 @@ def choose_noise(first: Estimate, steps: int) -> tuple[Estimate, list[Estimate]]
     is_open = np.isin(kinds, ["auto", "both"]) & (first.noise.level > 2 * FLOOR * model.size)
     if not is_open.any() or first.noise.has_too_few_values:
         return first, []
-    together = model.group == model.group[:, None]
+    together = model.together
     ladder = [knee * model.scale for knee in KNEES]
     # A knee far below all values is no knee.
     ladder = [knee for knee in ladder if not (tiny / TINY_KNEE > 8 * knee)[is_open].all()]

@@ -148,7 +148,7 @@ def _describe_noise(result: Result, best: Estimate) -> None:
         }
     )
     # The likelihood is at its own maximum, without the floor and the borrowing that the intervals have.
-    together = model.group == model.group[:, None]
+    together = model.together
     likeliest = np.sqrt(together @ squares / (together @ noise.counts)).clip(1e-12 * model.size)
     deviances = replace(noise, likeliest=np.where(noise.is_given, noise.likeliest, likeliest)).deviances(
         squares
