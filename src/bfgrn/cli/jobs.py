@@ -75,7 +75,7 @@ def _holds_network(run: str | None) -> bool:
     """Fitted equations are used without torch. A wrong guess costs only time."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         status = json.loads(Path(str(run), "status.json").expanduser().read_bytes())
-        return task_spec(status["settings"]["task"]["name"]).module.startswith("bfgrn.bfreg")
+        return not task_spec(status["settings"]["task"]["name"]).fits_equations
     return False
 
 
